@@ -1,0 +1,1 @@
+"""The example capture, and the demo that runs it."""

@@ -1,0 +1,1 @@
+"""Moves batches: configuration, receivers, exporters, delivery, telemetry and the command line. Internal."""

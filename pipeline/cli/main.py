@@ -1,0 +1,44 @@
+"""The entry point: the list of commands, and how a failure ends one."""
+
+import importlib.util
+import sys
+from typing import Annotated
+
+import typer
+
+from pipeline.errors import Failure
+
+app = typer.Typer(
+    help="Name the native frames of OpenTelemetry profiles.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # they would print local variables, secrets included
+    rich_markup_mode=None,
+)
+for name in ("run", "validate", "replay", "lookup", "upload"):
+    if importlib.util.find_spec(f"pipeline.cli.{name}"):
+        app.command(name)(getattr(importlib.import_module(f"pipeline.cli.{name}"), name))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("otlp-symbolizer", version("otlp-symbolizer"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="otlp-symbolizer")
+    except Failure as failure:
+        print(f"error: {failure}", file=sys.stderr)
+        sys.exit(failure.exit_status)

@@ -1,0 +1,1 @@
+"""The YAML configuration. Nothing here imports numpy or a network client, so `validate` starts quickly."""

@@ -1,0 +1,59 @@
+"""The base of every configuration section, and the value types that they share."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION_PART = r"(\d+\.?\d*|\.\d+)(ns|us|µs|μs|ms|s|m|h)"
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+
+
+class Section(BaseModel):
+    """Unknown keys are errors. An attribute's docstring is its description in the JSON Schema."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        hide_input_in_errors=True,  # the input may be a secret
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+def parse_duration(value: Any) -> float:
+    """Go's durations, in seconds. A bare number is refused: the Collector would read `30` as 30 nanoseconds."""
+    text = str(value).removeprefix("+")
+    if text == "0":
+        return 0.0
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError("expected a duration with its unit, such as 250ms, 30s or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def parse_byte_size(value: Any) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]*)", str(value).lower())
+    if not match or match[2] not in _BYTES:
+        raise ValueError("expected a size, such as 1000000, 16MiB or 10GB")
+    return int(float(match[1]) * _BYTES[match[2]])
+
+
+def _split_at_commas(value: Any) -> Any:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+# Defaults are written as seconds and bytes, since pydantic does not validate them.
+Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": ["string", "integer"]})]
+ByteSize = Annotated[
+    int, Field(gt=0), BeforeValidator(parse_byte_size), WithJsonSchema({"type": ["string", "integer"]})
+]
+StringList = Annotated[
+    list[str],
+    BeforeValidator(_split_at_commas),
+    WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
+]

@@ -1,0 +1,1 @@
+"""Turns one OTLP batch into its enriched form, in plain functions that never await. Internal."""

@@ -1,0 +1,34 @@
+"""Array primitives shared by everything that works on columns."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Words = NDArray[np.uint64]
+U32s = NDArray[np.uint32]
+Mask = NDArray[np.bool_]
+
+
+def starts_of(counts: Ints) -> Ints:
+    """Where each run begins when runs of these lengths lie end to end."""
+    return counts.cumsum() - counts
+
+
+def expand_ranges(starts: Ints, counts: Ints) -> Ints:
+    """`range(start, start + count)` for each pair, concatenated."""
+    expanded = (starts - starts_of(counts)).repeat(counts)
+    expanded += np.arange(len(expanded))
+    return expanded
+
+
+def distinct(keys: NDArray[Any]) -> tuple[Ints, Ints]:
+    """`(chosen, inverse)`, where `keys[chosen]` are the distinct keys in order and `keys[chosen][inverse] == keys`."""
+    order = keys.argsort()
+    ordered = keys.take(order)
+    is_first = np.ones(len(keys), np.bool_)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    inverse = np.empty(len(keys), np.int64)
+    inverse[order] = is_first.cumsum() - 1
+    return order[is_first], inverse

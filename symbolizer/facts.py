@@ -1,0 +1,39 @@
+"""What a child process learns from one file, for sources to match and rank it by."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from symbolizer.identity import ExecutableId
+from symbolizer.reasons import Quality
+
+
+class Role(StrEnum):
+    EXECUTABLE = "executable"  # loadable, stripped or not
+    DEBUG = "debug"  # the debug-only half of an executable; its htlhash identifies nothing, so it has none
+    DWZ = "dwz"  # DWARF shared by several debug files, found by its own GNU id
+    SPLIT = "split"  # a .dwo or .dwp file, found by its units' ids
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    ids: ExecutableId
+    role: Role
+    quality: Quality
+    is_go: bool = False
+    has_dwarf: bool = False
+    needs_dwz: str = ""  # the GNU id of the common file that its DWARF refers to
+    split_units: tuple[str, ...] = ()  # the units that a SPLIT file holds, as 16 hex digits each
+
+
+class Defect(StrEnum):
+    NOT_ELF = "not_elf"  # or an ELF file of no use here, such as an object file or a core dump
+    TRUNCATED = "truncated"  # its headers point past its end: perhaps it is still being copied
+    MALFORMED = "malformed"
+    UNREADABLE = "unreadable"  # gone, or not ours to read
+
+
+@dataclass(frozen=True)
+class Unusable:
+    defect: Defect
+    detail: str
+    ids: ExecutableId | None = None  # when its notes could still be read

@@ -1,0 +1,71 @@
+"""The index file: a header, four little-endian u32 tables, the strings, and a short JSON description.
+
+An address belongs to the last row that starts at or before it. A row holds its innermost frame and points at its
+callers, which lie side by side, so that any batch of addresses is answered by one search and three gathers. All rows
+of one inlined call share those callers.
+"""
+
+import json
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from symbolizer.identity import ExecutableId
+from symbolizer.reasons import Quality
+
+# Raise this whenever the layout changes or the builder would give another answer: indexes are keyed by it.
+BUILDER_VERSION = 1
+MAGIC = b"OTLPSYMX"
+
+# Magic, builder version, CRC-32 of what follows the header, the counts of rows, callers and functions, and the
+# sizes of the strings and the description.
+HEADER = struct.Struct("<8sII5Q")
+
+# The tables follow in this order: row starts (one column), rows, callers, functions.
+ROW_FUNCTION, ROW_LINE, ROW_FIRST_CALLER, ROW_DEPTH = range(ROW_COLUMNS := 4)  # depth 0 marks a gap
+CALLER_FUNCTION, CALLER_LINE = range(CALLER_COLUMNS := 2)  # innermost caller first
+FUNCTION_COLUMNS = 7  # offset of name, system name and file; length of the same three; start line
+
+MAX_DEPTH = 1024
+MAX_OFFSET = 0xFFFF_FFFF  # row starts are 32-bit offsets from `Image.base`
+
+
+class CorruptIndex(Exception):
+    """The file is not a whole index of this builder version. Build it again."""
+
+
+class Segment(NamedTuple):
+    """An executable PT_LOAD."""
+
+    address: int
+    size: int
+    file_offset: int | None  # None when only a debug file was seen: its offsets are not the executable's
+
+
+@dataclass(frozen=True)
+class Image:
+    """What the index knows of the executable as a whole."""
+
+    ids: ExecutableId
+    quality: Quality
+    machine: str  # as pyelftools spells it: EM_X86_64, EM_AARCH64
+    relocatable: bool  # false for ET_EXEC, whose runtime addresses are ELF addresses
+    base: int  # the lowest executable address
+    segments: tuple[Segment, ...]
+    notes: tuple[str, ...] = ()  # what was unusable or missing, in sentences for an operator
+
+    def to_json(self) -> bytes:
+        return json.dumps(vars(self)).encode()
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Image":
+        fields = json.loads(text)
+        return cls(
+            ExecutableId(*map(str, fields["ids"])),
+            Quality(fields["quality"]),
+            str(fields["machine"]),
+            bool(fields["relocatable"]),
+            int(fields["base"]) % 2**64,
+            tuple(Segment(int(a), int(s), None if o is None else int(o)) for a, s, o in fields["segments"]),
+            tuple(map(str, fields["notes"])),
+        )

@@ -1,0 +1,94 @@
+"""An index file, mapped."""
+
+import mmap
+import os
+import zlib
+from typing import Self
+
+import numpy as np
+
+from symbolizer.columns import U32s
+from symbolizer.index.layout import (
+    BUILDER_VERSION,
+    CALLER_COLUMNS,
+    FUNCTION_COLUMNS,
+    HEADER,
+    MAGIC,
+    ROW_COLUMNS,
+    CorruptIndex,
+    Image,
+)
+
+_CHECKSUM_CHUNK = 1 << 20
+
+
+class Index:
+    """The handle on one executable. It holds one descriptor and one mapping, and nothing for each function."""
+
+    starts: U32s
+    rows: U32s
+    callers: U32s
+    functions: U32s
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        """Raises OSError or CorruptIndex. Open only files that we own: truncating a mapped file kills the process."""
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            self.size = os.fstat(descriptor).st_size
+            if self.size < HEADER.size:
+                raise CorruptIndex("it is shorter than its header")
+            self.memory = mmap.mmap(descriptor, self.size, prot=mmap.PROT_READ)
+        finally:
+            os.close(descriptor)
+        try:
+            self._read_header()
+        except CorruptIndex:
+            self.memory.close()
+            raise
+
+    def _read_header(self) -> None:
+        magic, version, _, rows, callers, functions, strings, description = HEADER.unpack_from(self.memory)
+        if magic != MAGIC or version != BUILDER_VERSION:
+            raise CorruptIndex(f"it is not an index of builder version {BUILDER_VERSION}")
+        rows_at = HEADER.size + 4 * rows
+        callers_at = rows_at + 4 * ROW_COLUMNS * rows
+        functions_at = callers_at + 4 * CALLER_COLUMNS * callers
+        self.strings_at: int = functions_at + 4 * FUNCTION_COLUMNS * functions
+        if not rows or self.strings_at + strings + description != self.size:
+            raise CorruptIndex("its size is not what its header says")
+        try:
+            self.image = Image.from_json(self.memory[self.size - description :])
+        except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+            raise CorruptIndex(f"its description is unreadable: {error}") from error
+        # One tuple, since `resolve` gathers these for hundreds of handles a batch.
+        self.extent: tuple[int, int, int, int] = (self.image.base, callers, functions, self.strings_at)
+        self.starts = np.ndarray(rows, "<u4", self.memory, HEADER.size)
+        self.rows = np.ndarray((rows, ROW_COLUMNS), "<u4", self.memory, rows_at)
+        self.callers = np.ndarray((callers, CALLER_COLUMNS), "<u4", self.memory, callers_at)
+        self.functions = np.ndarray((functions, FUNCTION_COLUMNS), "<u4", self.memory, functions_at)
+
+    @property
+    def closed(self) -> bool:
+        return self.memory.closed
+
+    def close(self) -> None:
+        if not self.closed:
+            del self.starts, self.rows, self.callers, self.functions
+            self.memory.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def verify_index(path: str | os.PathLike[str]) -> None:
+    """Reads the whole file and raises CorruptIndex unless its checksum holds. Opening does not do this."""
+    with open(path, "rb") as file:
+        header, checksum = file.read(HEADER.size), 0
+        while chunk := file.read(_CHECKSUM_CHUNK):
+            checksum = zlib.crc32(chunk, checksum)
+    if len(header) < HEADER.size or HEADER.unpack(header)[2] != checksum:
+        raise CorruptIndex("its checksum does not match")
+    Index(path).close()

@@ -1,0 +1,38 @@
+"""The words for why a frame has no name, and for how much a file can tell."""
+
+from enum import IntEnum, StrEnum
+
+
+class Reason(StrEnum):
+    """Why an address was not named. Metrics, logs, `lookup` and reports all use these values."""
+
+    NO_BUILD_ID = "no_build_id"
+    NOT_FOUND = "not_found"
+    SOURCE_UNAVAILABLE = "source_unavailable"
+    STILL_INDEXING = "still_indexing"
+    MALFORMED = "malformed"
+    TOO_LARGE = "too_large"
+    AMBIGUOUS_ID = "ambiguous_id"
+    OUTSIDE_ANY_FUNCTION = "outside_any_function"
+    UNSUPPORTED_REVISION = "unsupported_revision"
+
+
+class Quality(IntEnum):
+    """What a file or an index offers. Greater is better."""
+
+    NOTHING = 0
+    EXPORTED_NAMES = 1  # a dynamic symbol table, which leaves static functions out
+    NAMES = 2
+    LINES_AND_INLINES = 3
+
+    @property
+    def label(self) -> str:
+        return ("nothing", "exported names only", "names only", "lines and inlines")[self]
+
+
+class NameStyle(StrEnum):
+    """How C++ and Rust names are written. The linkage name is always kept beside it."""
+
+    FULL = "full"
+    SHORT = "short"  # no parameters or template arguments
+    NONE = "none"  # left mangled

@@ -1,0 +1,27 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from examples import demo_capture
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+# Neither the tests nor the tools that they run may ask a public symbol server.
+os.environ.pop("DEBUGINFOD_URLS", None)
+
+
+@pytest.fixture(scope="session")
+def demo_symbols():
+    """A directory with the three symbol files of the example capture. Copy them before changing them."""
+    with tempfile.TemporaryDirectory() as directory:
+        yield demo_capture.unpack_symbols(directory)
+
+
+@pytest.fixture(scope="session")
+def demo_batches():
+    return demo_capture.batches()
