@@ -1,0 +1,233 @@
+"""An ELF file, mapped, with its headers read and every offset checked."""
+
+import mmap
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+import zstandard
+from elftools.construct import ConstructError
+from elftools.elf.constants import P_FLAGS, SH_FLAGS
+from elftools.elf.structs import ELFStructs
+
+from symbolizer.elf.errors import MalformedFile, NotElf, TruncatedFile
+
+Bytes = bytes | bytearray | memoryview | mmap.mmap
+
+_MAGIC = b"\x7fELF"
+_SMALLEST_FILE = 64
+_INDEX_IS_ELSEWHERE = 0xFFFF  # SHN_XINDEX
+_LONGEST_SECTION_NAME = 256
+_ZDEBUG_HEADER = struct.Struct(">4sQ")
+_CHUNK = 1 << 18
+
+
+class Section(NamedTuple):
+    name: str
+    type: str | int  # as pyelftools spells it: SHT_PROGBITS, SHT_NOBITS
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    alignment: int
+
+    @property
+    def has_contents(self) -> bool:
+        return self.type not in ("SHT_NOBITS", "SHT_NULL") and self.size > 0
+
+    @property
+    def is_code(self) -> bool:
+        return bool(self.flags & SH_FLAGS.SHF_EXECINSTR and self.flags & SH_FLAGS.SHF_ALLOC)
+
+
+class ProgramHeader(NamedTuple):
+    type: str | int  # PT_LOAD, PT_NOTE
+    flags: int
+    address: int
+    offset: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+    @property
+    def is_code(self) -> bool:
+        return self.type == "PT_LOAD" and bool(self.flags & P_FLAGS.PF_X) and self.memory_size > 0
+
+
+class ElfFile:
+    """A little-endian ELF file. Construction raises MalformedFile, as does reading a damaged section.
+
+    pyelftools decodes the headers, but its own ELFFile gives up on a whole file for one bad section.
+    """
+
+    def __init__(self, data: bytes | mmap.mmap) -> None:
+        self.data = data
+        if data[:4] != _MAGIC:
+            raise NotElf("it is not an ELF file")
+        if len(data) < _SMALLEST_FILE:
+            raise TruncatedFile("it ends inside its ELF header")
+        if data[4] not in (1, 2) or data[5] != 1:
+            raise NotElf("it is not a little-endian ELF file")
+        self.pointer_size = 4 * data[4]
+        self.structs = _structs(8 * self.pointer_size)
+        header = self._parse(self.structs.Elf_Ehdr, 0)
+        self.type: str = str(header.e_type)  # ET_EXEC, ET_DYN
+        self.machine: str = str(header.e_machine)  # EM_X86_64, EM_AARCH64
+        self.segments = [
+            ProgramHeader(h.p_type, h.p_flags, h.p_vaddr, h.p_offset, h.p_filesz, h.p_memsz, h.p_align)
+            for h in self._parse_table(self.structs.Elf_Phdr, header.e_phoff, header.e_phnum)
+        ]
+        self.sections = self._read_sections(header)  # empty when the section headers were removed
+        self._sections_end = header.e_shoff + len(self.sections) * header.e_shentsize
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "ElfFile":
+        """Raises OSError too. The mapping lasts as long as anything refers to it."""
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a named pipe would block
+        try:
+            status = os.fstat(descriptor)
+            if not stat.S_ISREG(status.st_mode) or os.pread(descriptor, 4, 0) != _MAGIC:
+                raise NotElf("it is not an ELF file")
+            return cls(mmap.mmap(descriptor, status.st_size, prot=mmap.PROT_READ))
+        finally:
+            os.close(descriptor)
+
+    @property
+    def has_code(self) -> bool:
+        """False for a separate debug file, whose code sections are only headers."""
+        if code := [section for section in self.sections if section.is_code]:
+            return any(section.has_contents for section in code)
+        return any(segment.is_code and segment.file_size for segment in self.segments)
+
+    def section(self, name: str) -> Section | None:
+        """The first section of this name that has contents."""
+        return next((section for section in self.sections if section.name == name and section.has_contents), None)
+
+    def debug_section(self, name: str) -> Section | None:
+        """`.debug_<name>`, or its older compressed form."""
+        return self.section(f".debug_{name}") or self.section(f".zdebug_{name}")
+
+    def slice(self, offset: int, size: int) -> memoryview:
+        if offset + size > len(self.data):
+            raise MalformedFile(f"{size} bytes at offset {offset} lie past the end of the file")
+        return memoryview(self.data)[offset : offset + size]
+
+    def loaded_at(self, address: int) -> memoryview:
+        """The bytes from this ELF address to the end of its segment. Empty if the file does not hold them."""
+        for segment in self.segments if self.has_code else ():
+            if segment.type == "PT_LOAD" and 0 <= (skipped := address - segment.address) < segment.file_size:
+                return memoryview(self.data)[segment.offset + skipped : segment.offset + segment.file_size]
+        return memoryview(b"")
+
+    def contents(self, section: Section) -> memoryview:
+        """A section's bytes, inflated if it is compressed."""
+        if not self._is_compressed(section):
+            return self.slice(section.offset, section.size if section.has_contents else 0)
+        inflated = bytearray()
+        for chunk in self.chunks(section):
+            inflated += chunk
+        return memoryview(inflated)
+
+    def chunks(self, section: Section) -> Iterator[Bytes]:
+        """The same as `contents`, in small pieces."""
+        stored = self.slice(section.offset, section.size if section.has_contents else 0)
+        if not self._is_compressed(section):
+            yield from (stored[at : at + _CHUNK] for at in range(0, len(stored), _CHUNK))
+            return
+        try:
+            remaining, chunks = self._inflate(section, stored)
+            for chunk in chunks:
+                if (remaining := remaining - len(chunk)) < 0:
+                    break
+                yield chunk
+        except (zlib.error, zstandard.ZstdError, struct.error) as error:
+            raise MalformedFile(f"{section.name} cannot be inflated: {error}") from error
+        if remaining:
+            raise MalformedFile(f"{section.name} does not inflate to the size that it claims")
+
+    def release(self) -> None:
+        """Gives back the pages read so far. They return when touched, so views stay valid."""
+        if isinstance(self.data, mmap.mmap):
+            self.data.madvise(mmap.MADV_DONTNEED)
+
+    def check_whole(self) -> None:
+        """Raises TruncatedFile unless all that the headers promise is there."""
+        if self._sections_end == len(self.data):
+            return  # linkers write this table last, so a section that overshoots is damage of its own
+        ends = [section.offset + section.size for section in self.sections if section.has_contents]
+        if self.has_code:
+            ends += [segment.offset + segment.file_size for segment in self.segments if segment.type == "PT_LOAD"]
+        if (end := max(ends, default=0)) > len(self.data):
+            raise TruncatedFile(f"it has {len(self.data)} bytes, and its headers describe {end}")
+
+    def _is_compressed(self, section: Section) -> bool:
+        return bool(section.flags & SH_FLAGS.SHF_COMPRESSED) or section.name.startswith(".zdebug_")
+
+    def _inflate(self, section: Section, stored: memoryview) -> tuple[int, Iterator[bytes]]:
+        if not section.flags & SH_FLAGS.SHF_COMPRESSED:
+            return _ZDEBUG_HEADER.unpack_from(stored)[1], _inflate_zlib(stored[_ZDEBUG_HEADER.size :])
+        header = struct.Struct("<I4xQ8x" if self.pointer_size == 8 else "<II4x")
+        method, size = header.unpack_from(stored)
+        if method not in _INFLATERS:
+            raise MalformedFile(f"{section.name} is compressed by unknown method {method}")
+        return size, _INFLATERS[method](stored[header.size :])
+
+    def _parse(self, layout: Any, offset: int) -> Any:
+        if (end := offset + layout.sizeof()) > len(self.data):
+            raise TruncatedFile(f"it has {len(self.data)} bytes, and its headers reach to {end}")
+        try:
+            return layout.parse(self.data[offset:end])
+        except ConstructError as error:
+            raise MalformedFile(f"the header at offset {offset} is unreadable") from error
+
+    def _parse_table(self, layout: Any, offset: int, count: int) -> list[Any]:
+        size = layout.sizeof()
+        return [self._parse(layout, at) for at in range(offset, offset + count * size, size)] if offset else []
+
+    def _read_sections(self, header: Any) -> list[Section]:
+        layout, count, names_index = self.structs.Elf_Shdr, header.e_shnum, header.e_shstrndx
+        if header.e_shoff and (not count or names_index == _INDEX_IS_ELSEWHERE):
+            first = self._parse(layout, header.e_shoff)
+            count = count or first.sh_size
+            names_index = first.sh_link if names_index == _INDEX_IS_ELSEWHERE else names_index
+        headers = self._parse_table(layout, header.e_shoff, count)
+        names_at = headers[names_index].sh_offset if 0 < names_index < len(headers) else len(self.data)
+
+        def name_of(section: Any) -> str:
+            at = min(names_at + section.sh_name, len(self.data))
+            return self.data[at : at + _LONGEST_SECTION_NAME].partition(b"\0")[0].decode(errors="replace")
+
+        return [
+            Section(name_of(h), h.sh_type, h.sh_flags, h.sh_addr, h.sh_offset, h.sh_size, h.sh_link, h.sh_addralign)
+            for h in headers
+        ]
+
+
+@cache
+def _structs(bits: int) -> Any:
+    structs: Any = ELFStructs(little_endian=True, elfclass=bits)
+    structs.create_basic_structs()
+    structs.create_advanced_structs()
+    return structs
+
+
+def _inflate_zlib(stored: memoryview) -> Iterator[bytes]:
+    inflater = zlib.decompressobj()
+    step = _CHUNK // 4  # zlib inflates a thousandfold at most
+    for at in range(0, len(stored), step):
+        if not inflater.eof:
+            yield inflater.decompress(stored[at : at + step])
+
+
+def _inflate_zstd(stored: memoryview) -> Iterator[bytes]:
+    with zstandard.ZstdDecompressor().stream_reader(stored, read_across_frames=True) as reader:
+        while chunk := reader.read(_CHUNK):
+            yield chunk
+
+
+_INFLATERS = {1: _inflate_zlib, 2: _inflate_zstd}
