@@ -1,7 +1,8 @@
 """The base of every configuration section, and the value types that they share."""
 
 import re
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
@@ -24,6 +25,9 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    refused_keys: ClassVar[Mapping[str, str]] = {}
+    """Keys of the Collector's that we cannot honour, each with what to tell the user."""
 
 
 def parse_duration(value: Any) -> float:
