@@ -1,0 +1,63 @@
+"""A real OpenTelemetry Collector, built from its Go modules.
+
+`python -m tests.support.collector` builds it into the test cache and prints its path.
+"""
+
+import hashlib
+import json
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.tools import ROOT, cached, need
+
+SOURCE = ROOT / "tests" / "collector" / "otelcol"
+PROFILES_GATE = "--feature-gates=service.profilesSupport"
+
+
+def collector_binary():
+    """A stripped Go program of 70 MB. The first build takes about three minutes."""
+
+    def build(directory):
+        command = [need("go"), "build", "-buildvcs=false", "-ldflags=-s -w", "-o", directory / "otelcol", "."]
+        subprocess.run(command, cwd=SOURCE, check=True)
+
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCE.iterdir()))).hexdigest()
+    return cached(f"collector-{digest[:12]}", build) / "otelcol"
+
+
+@contextmanager
+def running_collector(directory, receivers, exporters, name="collector"):
+    """Yields the process of a ready Collector with one profiles pipeline. Leaving stops it, which flushes its files."""
+    service = {
+        "pipelines": {"profiles": {"receivers": list(receivers), "exporters": list(exporters)}},
+        "telemetry": {"metrics": {"level": "none"}},
+    }
+    config, log = Path(directory, f"{name}.yaml"), Path(directory, f"{name}.log")
+    config.write_text(json.dumps({"receivers": receivers, "exporters": exporters, "service": service}, default=str))
+    command = [collector_binary(), PROFILES_GATE, f"--config=file:{config}"]
+    with open(log, "wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            deadline = time.monotonic() + 120
+            while "Everything is ready" not in log.read_text():
+                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.05)
+            yield process
+        finally:
+            process.send_signal(signal.SIGTERM)
+            try:
+                process.wait(60)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+if __name__ == "__main__":
+    print(collector_binary())
