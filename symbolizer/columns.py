@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 Words = NDArray[np.uint64]
 U32s = NDArray[np.uint32]
+Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
 
@@ -32,3 +33,20 @@ def distinct(keys: NDArray[Any]) -> tuple[Ints, Ints]:
     inverse = np.empty(len(keys), np.int64)
     inverse[order] = is_first.cumsum() - 1
     return order[is_first], inverse
+
+
+def distinct_rows(*columns: Ints) -> tuple[Ints, Ints]:
+    """`distinct` for rows that are spread over columns. They come out ordered by the first column."""
+    key, key_bits = _narrowed(columns[0])
+    for column in columns[1:]:
+        column, bits = _narrowed(column)
+        if key_bits + bits > 63:
+            key, key_bits = _narrowed(key)
+        key, key_bits = key << bits | column, key_bits + bits
+    return distinct(key)
+
+
+def _narrowed(column: Ints) -> tuple[Ints, int]:
+    """The column and the bits that it needs, with ranks in place of values when those need too many."""
+    bits = int(column.view(np.uint64).max(initial=0)).bit_length()
+    return (column, bits) if bits <= 31 else (distinct(column)[1], len(column).bit_length())

@@ -41,6 +41,7 @@ STAGE_SECONDS = Histogram(
 FRAMES = _counter(
     "frames_total", "Native and Go locations, once in each batch, by what became of them.", "outcome", "reason"
 )
+UNSUPPORTED_BATCHES = _counter("unsupported_batches_total", "Batches passed on unchanged as unsupported_revision.")
 
 # A series that first appears at 1 shows no increase, so those that alerts watch start at 0.
 for outcome in ("enriched", "split", "unnamed", "unchanged", "dead_letter"):

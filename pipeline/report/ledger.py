@@ -1,0 +1,108 @@
+"""Counts each batch's frames, by executable and in the metrics."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline.report.executable import ExecutableReport, largest_gaps_first
+from pipeline.telemetry.metrics import FRAMES, UNSUPPORTED_BATCHES
+from stages.decode import Batch
+from stages.deduplicate import Handles
+from stages.processes import Example, find_examples
+from stages.resolve import Answers
+from symbolizer.identity import ExecutableId
+from symbolizer.reasons import Reason
+
+if TYPE_CHECKING:
+    from symbolizer.pool import ExecutableStatus
+
+MOST_EXECUTABLES = 20_000  # beyond these, the one seen longest ago is forgotten
+_LONGEST_NAME = 256
+_NAMED = FRAMES.labels("named", "")
+_UNANSWERED = {reason: (FRAMES.labels("unnamed", reason), FRAMES.labels("kept", reason)) for reason in Reason}
+
+
+@dataclass(slots=True)
+class _Entry:
+    name: str
+    reason: Reason | None = None
+    named: int = 0
+    unnamed: int = 0
+    kept: int = 0
+    batches: int = 0
+    example: Example = Example()  # noqa: RUF009 (it is immutable)
+
+
+class Ledger:
+    def __init__(self, most_executables: int = MOST_EXECUTABLES) -> None:
+        self._most_executables = most_executables
+        self._entries: OrderedDict[ExecutableId, _Entry] = OrderedDict()
+        self._anonymous = _Entry("(no build id)", Reason.NO_BUILD_ID)
+        self._unsupported = _Entry("(older OTLP)", Reason.UNSUPPORTED_REVISION)
+
+    def count_unsupported(self) -> None:
+        self._unsupported.batches += 1
+        UNSUPPORTED_BATCHES.inc()
+
+    def count(self, batch: Batch, handles: Handles, answers: Answers) -> None:
+        entries = [self._anonymous, *self._entries_of(batch)]
+        misses = [Reason.NO_BUILD_ID, *map(handles.__getitem__, batch.executables)]
+        outcome = (answers.depth == 0) * (1 + (batch.frames.lines > 0))  # named, unnamed or kept
+        counts = np.bincount((batch.frames.executable + 1) * 3 + outcome, minlength=3 * len(entries)).reshape(-1, 3)
+        unanswered: dict[Reason, tuple[int, int]] = {}
+        for entry, miss, (named, unnamed, kept) in zip(entries, misses, counts.tolist(), strict=True):
+            entry.named += named
+            if unnamed or kept:
+                entry.reason = reason = miss if isinstance(miss, Reason) else Reason.OUTSIDE_ANY_FUNCTION
+                entry.unnamed += unnamed
+                entry.kept += kept
+                all_unnamed, all_kept = unanswered.get(reason, (0, 0))
+                unanswered[reason] = all_unnamed + unnamed, all_kept + kept
+            entry.batches += bool(named or unnamed or kept)
+        _NAMED.inc(int(counts[:, 0].sum()))
+        for reason, totals in unanswered.items():
+            for counter, total in zip(_UNANSWERED[reason], totals, strict=True):
+                counter.inc(total)
+
+    def _entries_of(self, batch: Batch) -> list[_Entry]:
+        entries = self._entries
+        new = {position for position, executable in enumerate(batch.executables) if executable not in entries}
+        if new:
+            examples = find_examples(batch, new)
+            for mapping, position, _ in batch.mappings:
+                if position in new:
+                    entry = _Entry(batch.file_name(mapping)[:_LONGEST_NAME], example=examples.get(position, Example()))
+                    entries.setdefault(batch.executables[position], entry)
+        for executable in batch.executables:
+            entries.move_to_end(executable)
+        found = [entries[executable] for executable in batch.executables]
+        while len(entries) > self._most_executables:
+            entries.popitem(last=False)
+        return found
+
+    def reports(self, explain: Callable[[ExecutableId], "ExecutableStatus | None"]) -> list[ExecutableReport]:
+        reports = [_report(ids, entry, explain(ids)) for ids, entry in self._entries.items()]
+        reports += [
+            _report(ExecutableId(), entry, None) for entry in (self._anonymous, self._unsupported) if entry.batches
+        ]
+        return largest_gaps_first(reports)
+
+
+def _report(ids: ExecutableId, entry: _Entry, status: "ExecutableStatus | None") -> ExecutableReport:
+    report = ExecutableReport(
+        ids, entry.name, entry.named, entry.unnamed, entry.kept, entry.batches, entry.reason, **entry.example._asdict()
+    )
+    if status is None:
+        return report
+    return replace(
+        report,
+        reason=status.reason or entry.reason,
+        source=status.source,
+        quality=status.quality,
+        detail=status.detail,
+        answers=dict(status.answers),
+        next_try=status.next_try,
+    )

@@ -1,0 +1,140 @@
+"""Stage 1: find a batch's native frames and their executables. Resources, samples, stacks and links stay bytes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import Location
+
+from stages import schema
+from stages.errors import MalformedBatch, UnsupportedRevision
+from stages.mappings import Attributes, FrameKind
+from stages.records import Records
+from stages.revision import has_current_dictionary
+from symbolizer.columns import Ints, Mask
+from symbolizer.identity import ExecutableId
+
+MAPPING_INDEX, ADDRESS, LINES, ATTRIBUTE_INDICES = (
+    schema.number_of(Location, field) for field in ("mapping_index", "address", "lines", "attribute_indices")
+)
+NO_EXECUTABLE = -1
+
+
+@dataclass(frozen=True, slots=True)
+class NativeFrames:
+    """The locations that are ours to name, one row each."""
+
+    location: Ints
+    mapping: Ints  # 0 when unknown
+    executable: Ints  # a position in `Batch.executables`, or NO_EXECUTABLE
+    address: Ints  # as it was sent, in 64 signed bits
+    is_go: Mask
+    lines: Ints  # how many it came with
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    message: bytes
+    resources: bytes  # the message without its dictionary
+    dictionary: bytes  # without its locations
+    locations: Records
+    functions: Any  # each entry as bytes
+    tables: Any  # a `schema.Tables`
+    attributes: Attributes
+    frames: NativeFrames
+    executables: list[ExecutableId]  # what the caller must lease
+    mappings: list[tuple[int, int, Any]]  # index, position in `executables`, entry; of those with frames and an id
+
+    def file_name(self, mapping: int) -> str:
+        """The base name of a mapping's file, or nothing."""
+        index = self.tables.mapping_table[mapping].filename_strindex if mapping else 0
+        return self.attributes.string(index).rpartition(b"/")[2].decode(errors="replace") if index else ""
+
+
+def decode(message: bytes) -> Batch:
+    """Raises MalformedBatch, or UnsupportedRevision for OTLP before 1.8."""
+    try:
+        batch = _decode(message)
+    except MalformedBatch:
+        if _is_older(message):
+            raise UnsupportedRevision from None
+        raise
+    # Older revisions keep their attributes in another shape, so finding an id settles the question.
+    if not batch.executables and not _has_indexed_key(batch) and _is_older(message):
+        raise UnsupportedRevision
+    return batch
+
+
+def _is_older(message: bytes) -> bool:
+    return bool(message) and not has_current_dictionary(message)
+
+
+def _has_indexed_key(batch: Batch) -> bool:
+    return any(attribute.key_strindex for attribute in batch.attributes.table)
+
+
+def _decode(message: bytes) -> Batch:
+    envelope = schema.parse(schema.Envelope, message)
+    entries = envelope.dictionary
+    locations = Records(entries.location_table[:])
+    entries.ClearField("location_table")
+    dictionary = entries.SerializeToString()
+    envelope.ClearField("dictionary")
+    tables = schema.parse(schema.Tables, dictionary)
+    attributes = Attributes(tables.attribute_table, tables.string_table[:])
+
+    kind, address = _frame_kinds(locations, attributes), locations.integers(ADDRESS)
+    mapping = locations.integers(MAPPING_INDEX)
+    # Mapping 0 means "unknown", even where a producer put real data there.
+    mapping *= mapping.view(np.uint64) < len(tables.mapping_table)
+    # Without a type, an address in the upper half is the kernel's, which is moved at each boot.
+    is_untyped = kind == FrameKind.UNTYPED.value
+    is_ours = (kind != FrameKind.OTHER.value) & ~(is_untyped & (address < 0))
+    executables, mappings, executable_of = _identify(tables.mapping_table, attributes, mapping[is_ours])
+    executable = executable_of.take(mapping)
+    location = (is_ours & ~(is_untyped & (executable == NO_EXECUTABLE))).nonzero()[0]
+
+    lines = np.bincount(locations.spans(LINES).record, minlength=len(locations))
+    frames = NativeFrames(
+        location=location,
+        mapping=mapping.take(location),
+        executable=executable.take(location),
+        address=address.take(location),
+        is_go=kind.take(location) == FrameKind.GO.value,
+        lines=lines.take(location),
+    )
+    return Batch(
+        message,
+        envelope.SerializeToString(),
+        dictionary,
+        locations,
+        entries.function_table,
+        tables,
+        attributes,
+        frames,
+        executables,
+        mappings,
+    )
+
+
+def _frame_kinds(locations: Records, attributes: Attributes) -> Ints:
+    location, index = locations.repeated_integers(ATTRIBUTE_INDICES)
+    index = np.minimum(index.view(np.uint64), len(attributes.table)).view(np.int64)
+    kind_of = np.bincount(index, minlength=1)
+    used = kind_of.nonzero()[0]
+    kind_of[used] = [attributes.frame_kind(one) for one in used.tolist()]
+    kinds = np.zeros(len(locations), np.int64)
+    np.maximum.at(kinds, location, kind_of.take(index))
+    return kinds
+
+
+def _identify(
+    table: Any, attributes: Attributes, used: Ints
+) -> tuple[list[ExecutableId], list[tuple[int, int, Any]], Ints]:
+    positions: dict[ExecutableId, int] = {}
+    mappings, executable_of = [], [NO_EXECUTABLE] * max(len(table), 1)
+    for index in np.bincount(used).nonzero()[0].tolist():
+        if index and (executable := attributes.executable_of(entry := table[index])):
+            executable_of[index] = position = positions.setdefault(executable, len(positions))
+            mappings.append((index, position, entry))
+    return list(positions), mappings, np.array(executable_of)

@@ -1,0 +1,72 @@
+"""Stage 4: write the answers into the batch, and change nothing else."""
+
+import numpy as np
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import Line, ProfilesData, ProfilesDictionary
+
+from stages import schema
+from stages.decode import LINES, Batch
+from stages.encode import encode_messages, replace_nested
+from stages.placeholders import is_placeholder
+from stages.records import Records
+from stages.resolve import Answers
+from stages.tables import FUNCTION_FIELDS, append_functions
+from stages.wire import field_header
+from symbolizer.columns import Ints, Mask, expand_ranges
+
+_DICTIONARY = schema.number_of(ProfilesData, "dictionary")
+_LOCATION_TABLE = schema.number_of(ProfilesDictionary, "location_table")
+_FUNCTION_INDEX, _LINE = schema.number_of(Line, "function_index"), schema.number_of(Line, "line")
+
+
+def enrich(batch: Batch, answers: Answers) -> bytes:
+    """The batch with our lines. When it has them all already, the very message that came in."""
+    frame = _improved_frames(batch, answers)
+    if not len(frame):
+        return batch.message
+    depth = answers.depth.take(frame)
+    line = expand_ranges(answers.first.take(frame), depth)
+    functions = append_functions(batch, answers.functions, answers.function.take(line))
+    lines = encode_messages(LINES, {_FUNCTION_INDEX: functions.index, _LINE: answers.line.take(line)})
+    counts = np.zeros(len(batch.locations), np.int64)
+    counts[batch.frames.location.take(frame)] = depth
+    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, counts, lines)
+    if not functions.encoded and locations in batch.message:
+        return batch.message
+    dictionary = batch.dictionary, locations, functions.encoded
+    return b"".join([batch.resources, field_header(_DICTIONARY, sum(map(len, dictionary))), *dictionary])
+
+
+def _improved_frames(batch: Batch, answers: Answers) -> Ints:
+    """The frames that have no lines, or poorer ones than ours."""
+    frames = batch.frames
+    if not len(answers.line):
+        return frames.location[:0]
+    is_answered = answers.depth > 0
+    has_detail = is_answered & ((answers.depth > 1) | (answers.line.take(answers.first) > 0))
+    # The profiler's one line for Go lacks inlines, and may be the line after a call.
+    is_improved = (answers.depth > frames.lines) | (has_detail & frames.is_go & (frames.lines == 1))
+    if len(doubtful := (is_answered & ~is_improved & (frames.lines == 1)).nonzero()[0]):
+        is_name_only, is_stand_in = _judge_only_lines(batch, frames.location.take(doubtful))
+        is_improved[doubtful] = is_stand_in | (is_name_only & has_detail.take(doubtful))
+    return is_improved.nonzero()[0]
+
+
+def _judge_only_lines(batch: Batch, locations: Ints) -> tuple[Mask, Mask]:
+    """For locations with one line: whether it lacks a line number, and whether it also lacks a real name."""
+    spans = batch.locations.spans(LINES)
+    span_of = np.zeros(len(batch.locations), np.int64)
+    span_of[spans.record] = np.arange(len(spans.record))
+    span = span_of.take(locations)
+    bounds = zip(spans.value_start.take(span).tolist(), spans.end.take(span).tolist(), strict=True)
+    lines = Records([batch.locations.joined[start:end] for start, end in bounds])
+    is_name_only, function = lines.integers(_LINE) == 0, lines.integers(_FUNCTION_INDEX)
+
+    is_stand_in = np.zeros(len(locations), np.bool_)
+    if is_name_only.any():
+        functions = Records(batch.functions[:])
+        names = functions.integers(FUNCTION_FIELDS[0]).tolist()
+        is_stand_in[is_name_only] = [
+            not 0 < index < len(names) or is_placeholder(batch.attributes.string(names[index]))
+            for index in function[is_name_only].tolist()
+        ]
+    return is_name_only, is_stand_in

@@ -1,0 +1,64 @@
+"""What the dictionary's attributes say: which executable a mapping is, and what kind of frame a location is."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from symbolizer.identity import ExecutableId
+
+_GNU, _GO, _HTLHASH = range(3)
+_ID_KEYS = {
+    b"process.executable.build_id.gnu": _GNU,
+    b"process.executable.build_id.go": _GO,
+    b"process.executable.build_id.htlhash": _HTLHASH,
+    b"process.executable.build_id.profiling": _HTLHASH,  # its former name
+}
+_FRAME_TYPE_KEY = b"profile.frame.type"
+_LONGEST_ID = 512
+
+
+class FrameKind(IntEnum):
+    """A location with several attributes is of the greatest kind among them."""
+
+    UNTYPED = 0
+    NATIVE = 1
+    GO = 2
+    OTHER = 3  # kernel, interpreted or unknown: its address is no ELF address
+
+
+_KINDS = {b"native": FrameKind.NATIVE, b"go": FrameKind.GO}
+
+
+class Attributes(NamedTuple):
+    """The attribute table and the strings that it refers to. Any index may dangle."""
+
+    table: Sequence[Any]
+    strings: list[bytes]
+
+    def string(self, index: int) -> bytes:
+        return self.strings[index] if 0 <= index < len(self.strings) else b""
+
+    def text(self, value: Any) -> bytes:
+        inline: bytes = value.string_value
+        return inline or (self.string(index) if (index := value.string_value_strindex) else b"")
+
+    def frame_kind(self, index: int) -> FrameKind:
+        if not 0 <= index < len(self.table) or not 0 <= self.table[index].key_strindex < len(self.strings):
+            return FrameKind.OTHER  # it may have been the frame's type
+        attribute = self.table[index]
+        if self.strings[attribute.key_strindex] != _FRAME_TYPE_KEY:
+            return FrameKind.UNTYPED
+        return _KINDS.get(self.text(attribute.value), FrameKind.OTHER)
+
+    def executable_of(self, mapping: Any) -> ExecutableId | None:
+        ids, table = ["", "", ""], self.table
+        for index in mapping.attribute_indices[:]:
+            if 0 <= index < len(table):
+                attribute = table[index]
+                kind = _ID_KEYS.get(self.string(attribute.key_strindex))
+                if kind is not None:
+                    ids[kind] = self.text(attribute.value)[:_LONGEST_ID].decode(errors="replace")
+        gnu, go, htlhash = ids
+        if "/" in gnu and not go:  # pprof has one build id, and its converters call whatever it holds a GNU id
+            gnu, go = "", gnu
+        return ExecutableId.of(gnu, go, htlhash) if gnu or go or htlhash else None

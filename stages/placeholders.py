@@ -1,0 +1,34 @@
+"""Names such as `[libfoo.so]`, for backends that hide frames without lines."""
+
+import numpy as np
+
+from stages.decode import Batch
+from stages.resolve import Answers
+from symbolizer.columns import distinct
+from symbolizer.index.resolve import Functions
+
+
+def is_placeholder(name: bytes) -> bool:
+    return name.startswith(b"[") and name.endswith(b"]")
+
+
+def with_placeholders(batch: Batch, answers: Answers) -> Answers:
+    """Answers each frame that would leave without lines with its file's name."""
+    unnamed = ((answers.depth == 0) & (batch.frames.lines == 0)).nonzero()[0]
+    mapping = batch.frames.mapping.take(unnamed)
+    chosen, placeholder = distinct(mapping)
+    names = [f"[{batch.file_name(index) or 'unknown'}]".encode() for index in mapping.take(chosen).tolist()]
+
+    known, numbers, zeros = answers.functions, np.arange(len(names)), np.zeros(len(names), np.int64)
+    empty = zeros + len(known.strings)
+    first, depth = answers.first.copy(), answers.depth.copy()
+    first[unnamed], depth[unnamed] = len(answers.line) + placeholder, 1
+    functions = Functions(
+        name=np.concatenate([known.name, empty + 1 + numbers]),
+        system_name=np.concatenate([known.system_name, empty]),
+        file=np.concatenate([known.file, empty]),
+        start_line=np.concatenate([known.start_line, zeros]),
+        strings=[*known.strings, b"", *names],
+    )
+    function = np.concatenate([answers.function, len(known.name) + numbers])
+    return Answers(first, depth, function, np.concatenate([answers.line, zeros]), functions)

@@ -1,0 +1,96 @@
+"""Thin views of OTLP's messages, each declaring only what one step reads.
+
+Protobuf keeps undeclared fields as the bytes they came in, and parses these views many times faster than the generated
+classes. Strings are declared as bytes, so that one that is not UTF-8 fails nothing. Declaring a repeated message as a
+single one makes protobuf merge its entries, which gathers a column without an object for each entry.
+"""
+
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.common.v1 import common_pb2 as common
+from opentelemetry.proto.profiles.v1development import profiles_pb2 as profiles
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+
+from stages.errors import MalformedBatch
+
+_Field = descriptor_pb2.FieldDescriptorProto
+_SCALARS = {"bytes": _Field.TYPE_BYTES, "int64": _Field.TYPE_INT64, "uint64": _Field.TYPE_UINT64}
+_POOL = descriptor_pool.DescriptorPool()
+
+
+def number_of(message: Any, field: str) -> int:
+    number: int = message.DESCRIPTOR.fields_by_name[field].number
+    return number
+
+
+def _view(name: str, original: Any, **declared: str) -> Any:
+    """A class with these fields of `original`. A type is a scalar or an earlier view, with `[]` if repeated."""
+    file = descriptor_pb2.FileDescriptorProto(name=name, syntax="proto3")
+    message = file.message_type.add(name=name)
+    for field_name, spelling in declared.items():
+        kind = spelling.removesuffix("[]")
+        field = message.field.add(name=field_name, number=number_of(original, field_name))
+        field.label = _Field.LABEL_OPTIONAL if kind == spelling else _Field.LABEL_REPEATED
+        field.type = _SCALARS.get(kind, _Field.TYPE_MESSAGE)
+        if kind not in _SCALARS:
+            field.type_name = f".{kind}"
+            file.dependency.extend({kind} - set(file.dependency))
+    _POOL.Add(file)
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
+
+
+def parse(view: Any, data: bytes) -> Any:
+    try:
+        return view.FromString(data)
+    except DecodeError as error:
+        raise MalformedBatch("not OTLP protobuf: it is cut off, damaged or in another encoding") from error
+
+
+_Dictionary = profiles.ProfilesDictionary
+
+# What is taken apart and put together again.
+Entries = _view("Entries", _Dictionary, location_table="bytes[]", function_table="bytes[]")
+Envelope = _view("Envelope", profiles.ProfilesData, dictionary="Entries")
+Strings = _view("Strings", _Dictionary, string_table="bytes[]")
+
+# What is only read.
+_view("Value", common.AnyValue, string_value="bytes", string_value_strindex="int64", int_value="int64")
+_view("Attribute", profiles.KeyValueAndUnit, key_strindex="int64", value="Value")
+_view(
+    "Mapping",
+    profiles.Mapping,
+    memory_start="uint64",
+    memory_limit="uint64",
+    file_offset="uint64",
+    filename_strindex="int64",
+    attribute_indices="int64[]",
+)
+_view(
+    "AllFunctions",
+    profiles.Function,
+    name_strindex="int64[]",
+    system_name_strindex="int64[]",
+    filename_strindex="int64[]",
+)
+Tables = _view(
+    "Tables",
+    _Dictionary,
+    mapping_table="Mapping[]",
+    function_table="AllFunctions",
+    string_table="bytes[]",
+    attribute_table="Attribute[]",
+)
+_view("AllLines", profiles.Line, function_index="int64[]")
+AllLocations = _view("AllLocations", profiles.Location, lines="AllLines")
+
+# What tells which process ran an executable. A sample's stack has had one number since OTLP 1.8.
+Stacks = _view("Stacks", _Dictionary, stack_table="bytes[]")
+_view("KeyValue", common.KeyValue, key="bytes", key_strindex="int64", value="Value")
+_view("Resource", Resource, attributes="KeyValue[]")
+_view("AllSamples", profiles.Sample, stack_index="int64[]")
+_view("AllProfiles", profiles.Profile, samples="AllSamples")
+_view("AllScopes", profiles.ScopeProfiles, profiles="AllProfiles")
+_view("ResourceStacks", profiles.ResourceProfiles, resource="Resource", scope_profiles="AllScopes")
+Resources = _view("Resources", profiles.ProfilesData, resource_profiles="ResourceStacks[]")
