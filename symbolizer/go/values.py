@@ -1,0 +1,77 @@
+"""PC-value tables, many at a time.
+
+A table is pairs of varints: a zigzag change of value, then the number of instructions that the value holds for.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symbolizer.columns import Bytes, Ints, expand_ranges, starts_of
+from symbolizer.elf.errors import MalformedFile
+from symbolizer.go.header import Header
+
+_LONGEST_VARINT = 5
+
+
+class Runs(NamedTuple):
+    """Stretches of code with one value, by address."""
+
+    starts: Ints
+    values: Ints
+    ends: Ints  # for each function, where its table stops: at its entry if it has none
+
+    def at(self, addresses: Ints) -> Ints:
+        """Meaningful only between a function's entry and its end."""
+        return self.values.take(self.starts.searchsorted(addresses, "right") - 1)
+
+
+class ValueTables:
+    def __init__(self, header: Header) -> None:
+        self._data, self._quantum = header.values, header.quantum
+        # Past a table's first byte, a zero can only be its terminator or the length of an empty last run.
+        self._zeros = np.flatnonzero(self._data == 0)
+
+    def decode(self, offsets: Ints, entries: Ints, limits: Ints) -> Runs:
+        """The tables at these offsets (0 for none), of functions that lie between these entries and limits."""
+        terminator = self._zeros.searchsorted(offsets, "right")
+        if terminator[offsets > 0].max(initial=-1) == len(self._zeros):
+            raise MalformedFile("a value table of its pclntab has no end")
+        sizes = np.zeros(len(offsets), np.int64)
+        sizes[offsets > 0] = self._zeros.take(terminator[offsets > 0]) - offsets[offsets > 0]
+        if (sizes > 2 * _LONGEST_VARINT * (limits - entries + 1)).any():
+            raise MalformedFile("a value table of its pclntab is longer than its function allows")
+
+        numbers, counts = _decode_varints(self._data.take(expand_ranges(offsets, sizes)), sizes)
+        pairs = counts >> 1
+        first = 2 * np.arange(pairs.sum()) + (starts_of(counts) - 2 * starts_of(pairs)).repeat(pairs)
+        changes, lengths = numbers.take(first), numbers.take(first + 1) * self._quantum
+        values, _ = _running_sums((changes >> 1) ^ -(changes & 1), pairs)
+        reached, totals = _running_sums(lengths, pairs)
+        if (entries + totals > limits).any():
+            raise MalformedFile("a value table of its pclntab reaches into the next function")
+        # The run at -1 answers for addresses before the first table.
+        starts = np.append(-1, reached - lengths + entries.repeat(pairs))
+        return Runs(starts, np.append(-1, values - 1), entries + totals)
+
+
+def _decode_varints(data: Bytes, sizes: Ints) -> tuple[Ints, Ints]:
+    """The numbers of tables that lie end to end, and how many each has."""
+    table_ends = sizes.cumsum()
+    last = np.flatnonzero(data < 0x80)
+    extra_bytes = np.diff(last, prepend=-1) - 1
+    if extra_bytes.max(initial=0) >= _LONGEST_VARINT or (data.take(table_ends[sizes > 0] - 1) >= 0x80).any():
+        raise MalformedFile("a value table of its pclntab holds a broken number")
+    numbers = data.take(last).astype(np.int64)
+    longer = np.flatnonzero(extra_bytes)
+    for back in range(1, _LONGEST_VARINT):
+        numbers[longer] = numbers[longer] << 7 | data.take(last[longer] - back) & 0x7F
+        longer = longer[extra_bytes[longer] > back]
+    return numbers, np.diff(last.searchsorted(table_ends), prepend=0)
+
+
+def _running_sums(steps: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """Cumulative sums that start again for each table, and each table's total."""
+    sums = np.append(0, steps.cumsum())
+    before = sums.take(starts_of(counts))
+    return sums[1:] - before.repeat(counts), sums.take(counts.cumsum()) - before
