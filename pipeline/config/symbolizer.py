@@ -1,0 +1,164 @@
+"""The `symbolizer` section."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJsonSchema, field_validator, model_validator
+
+from pipeline.config.base import ByteSize, Duration, Section
+from pipeline.config.tls import ClientTlsConfig
+from symbolizer.settings import Settings
+from symbolizer.reasons import NameStyle
+
+_DEFAULT = Settings()
+
+
+def check_http_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not url.isprintable() or " " in url:
+        raise ValueError("expected an http or https URL, such as https://debuginfod.example.com")
+    return url
+
+
+def check_store_url(url: str) -> str:
+    if not re.match(r"(s3a?|gs|az|azure|abfss?|adl|https)://[^/]|file://.", url):
+        raise ValueError("expected a URL that starts with s3://, gs://, az:// or file://, such as s3://symbols/prod")
+    return url
+
+
+def _secret_http_url(url: SecretStr) -> SecretStr:
+    check_http_url(url.get_secret_value())
+    return url
+
+
+def _split_urls(value: Any) -> Any:
+    """One string is read as `DEBUGINFOD_URLS` is, whose `ima:` tags are not servers."""
+    if not isinstance(value, str):
+        return value
+    return [url for url in re.split(r"[\s,]+", value) if url and not url.startswith("ima:")]
+
+
+HttpUrl = Annotated[SecretStr, AfterValidator(_secret_http_url)]  # it may hold a password
+LocalPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
+Period = Annotated[Duration, Field(gt=0)]
+
+
+class DirectoryConfig(Section):
+    path: LocalPath
+    """Searched to any depth. Files are known by their content, whatever their names."""
+
+
+class DebuginfodConfig(Section):
+    urls: Annotated[
+        list[HttpUrl],
+        Field(min_length=1),
+        BeforeValidator(_split_urls),
+        WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
+    ]
+    """Servers, asked one after another. Each learns the GNU build ids that it is asked for."""
+    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    """Sent with each request, such as Authorization. They do not follow a redirect to another server."""
+    tls: ClientTlsConfig = Field(default_factory=ClientTlsConfig)
+    """A private CA, or a client certificate."""
+    proxy_url: HttpUrl | None = None
+    """The proxy. By default HTTP_PROXY, HTTPS_PROXY and NO_PROXY apply."""
+    timeout: Period = 15.0
+    """How long a server may stay silent."""
+
+    @field_validator("headers")
+    @classmethod
+    def _can_be_sent(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+        for name, value in headers.items():
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise ValueError("a header's name may hold no space, colon or other separator")
+            if not value.get_secret_value().isprintable():
+                raise ValueError(f"the value of {name} holds a line break or another control character")
+        return headers
+
+
+class StoreConfig(Section):
+    url: Annotated[str, AfterValidator(check_store_url)]
+    """Where `upload` put the files: s3://bucket/prefix, gs://, az:// or file:///path."""
+    options: dict[str, SecretStr] = Field(default_factory=dict)
+    """obstore's settings, such as endpoint and region. Credentials are otherwise found as each cloud's tools do."""
+    share_indexes: bool = False
+    """Write the indexes built here to the store, so that other replicas need not build them."""
+
+
+class SourceConfig(Section):
+    """One kind of source."""
+
+    directory: DirectoryConfig | None = None
+    """A directory on this machine."""
+    debuginfod: DebuginfodConfig | None = None
+    """debuginfod servers."""
+    store: StoreConfig | None = None
+    """An object store that `upload` fills."""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if sum(kind is not None for kind in (self.directory, self.debuginfod, self.store)) != 1:
+            raise ValueError("each source is exactly one of directory, debuginfod and store")
+        return self
+
+
+class CacheConfig(Section):
+    directory: LocalPath | None = None
+    """Holds the indexes, and may be shared by processes. By default, otlp-symbolizer in $XDG_CACHE_HOME or ~/.cache."""
+    max_bytes: ByteSize = _DEFAULT.cache_max_bytes
+    """Beyond this, the indexes unused for longest are deleted."""
+
+
+class PoolConfig(Section):
+    max_handles: int = Field(_DEFAULT.max_handles, gt=0)
+    """How many indexes stay open. Each takes one file descriptor."""
+    max_mapped_bytes: ByteSize = _DEFAULT.max_mapped_bytes
+    """How many bytes of indexes stay mapped."""
+
+
+class BuildsConfig(Section):
+    max_concurrent: int | None = Field(None, gt=0)
+    """How many indexes are built at once. By default one for each core, up to 4."""
+    max_memory_bytes: ByteSize | None = None
+    """Memory for all builds together. By default, what the container's limit leaves."""
+    max_file_bytes: ByteSize = _DEFAULT.max_file_bytes
+    """A larger symbol file is neither downloaded nor read."""
+    timeout: Period = _DEFAULT.build_timeout
+    """How long one build may take."""
+
+
+class RetryAfterConfig(Section):
+    missing: Period = _DEFAULT.retry_missing
+    """When to ask a remote source again for a file that it lacked, or for a better one."""
+    failed: Period = _DEFAULT.retry_failed
+    """The longest pause after a passing failure. Pauses start at a second and double."""
+    malformed: Period = _DEFAULT.retry_malformed
+    """When to try a damaged file again. One that changes in a directory is tried at once."""
+    too_large: Period = _DEFAULT.retry_too_large
+    """When to try again a file that broke a limit on size, memory or time."""
+
+
+class SymbolizerConfig(Section):
+    sources: list[SourceConfig] = Field(default_factory=list)
+    """Where symbol files are looked for, in order."""
+    max_wait: Duration = 30.0
+    """How long batches wait for a new executable, counted once for each executable."""
+    names: NameStyle = NameStyle.FULL
+    """C++ and Rust names: full, short (no parameters or template arguments) or none (left mangled)."""
+    placeholders: bool = False
+    """Name the frames that stay unnamed after their file, as [libfoo.so], for backends that would hide them."""
+    cache: CacheConfig = Field(default_factory=CacheConfig)
+    """Indexes on disk."""
+    pool: PoolConfig = Field(default_factory=PoolConfig)
+    """Indexes in memory."""
+    builds: BuildsConfig = Field(default_factory=BuildsConfig)
+    """Limits on the child processes that build indexes."""
+    retry_after: RetryAfterConfig = Field(default_factory=RetryAfterConfig)
+    """How long each kind of miss is remembered."""

@@ -1,0 +1,27 @@
+"""The pool's limits and periods, with their defaults."""
+
+from dataclasses import dataclass
+
+GIB = 1 << 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Sizes are bytes and periods are seconds. None is worked out from the machine."""
+
+    max_handles: int = 1024
+    max_mapped_bytes: int = 4 * GIB
+    cache_max_bytes: int = 10 * GIB
+    max_file_bytes: int = 4 * GIB
+    max_builds: int | None = None
+    build_memory_bytes: int | None = None
+    build_timeout: float = 600.0
+    retry_missing: float = 300.0
+    retry_failed: float = 60.0
+    retry_malformed: float = 86400.0
+    retry_too_large: float = 86400.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not value > 0:
+                raise ValueError(f"{name} must be above 0")
