@@ -1,0 +1,150 @@
+"""How to reach a Kafka cluster and log in to it, with the Collector's keys."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from pipeline.config.base import Duration, Section, StringList
+from pipeline.config.tls import ClientTlsConfig
+
+Interval = Annotated[Duration, Field(gt=0)]
+
+
+def only(honoured: object, why: str) -> AfterValidator:
+    """For a key of the Collector's that has one value which we can honour."""
+
+    def check(value: object) -> object:
+        if value != honoured:
+            raise ValueError(f"only {str(honoured).lower()} is supported: {why}")
+        return value
+
+    return AfterValidator(check)
+
+
+class TokenSourceConfig(Section):
+    """A file that something else keeps fresh, or the keys of the Collector's oauth2client extension."""
+
+    token_file: Path | None = None
+    """A file that holds the token. It is read for each new connection."""
+    token_url: SecretStr | None = None
+    """An OAuth 2.0 token endpoint, asked with the client credentials grant."""
+    client_id: str = ""
+    """Who we are to token_url."""
+    client_secret: SecretStr = SecretStr("")
+    """The secret of client_id."""
+    scopes: StringList = Field(default_factory=list)
+    """The scopes to ask for."""
+    endpoint_params: dict[str, SecretStr] = Field(default_factory=dict)
+    """More parameters of the request, such as an audience."""
+    timeout: Interval = 10.0
+    """The longest wait for token_url."""
+    tls: ClientTlsConfig | None = None
+    """TLS toward token_url."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.token_file) == bool(self.token_url):
+            raise ValueError("give either token_file or token_url")
+        if self.token_url and not re.match(r"https?://[^/]", self.token_url.get_secret_value()):
+            raise ValueError("token_url must begin with https:// or http://")
+        if self.token_url and not self.client_id:
+            raise ValueError("token_url needs client_id")
+        return self
+
+
+class SaslConfig(Section):
+    refused_keys: ClassVar[Mapping[str, str]] = {"aws_msk": "MSK's IAM login is not supported; use SCRAM or mutual TLS"}
+
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    """How we log in."""
+    username: str = ""
+    """For PLAIN and SCRAM."""
+    password: SecretStr = SecretStr("")
+    """For PLAIN and SCRAM."""
+    oauthbearer_token_source: TokenSourceConfig | None = None
+    """Where OAUTHBEARER gets its token."""
+    version: Annotated[int, only(1, "the handshake's version is negotiated")] = 1
+    """The version of the SASL handshake."""
+
+    @field_validator("mechanism", mode="before")
+    @classmethod
+    def _is_not_msk(cls, mechanism: Any) -> Any:
+        if str(mechanism).startswith("AWS_MSK_IAM"):
+            raise ValueError("AWS_MSK_IAM_OAUTHBEARER is not supported; use SCRAM or mutual TLS")
+        return mechanism
+
+    @field_validator("oauthbearer_token_source", mode="before")
+    @classmethod
+    def _is_not_an_extension(cls, source: Any) -> Any:
+        if isinstance(source, str):
+            raise ValueError(
+                "there are no extensions here: put the extension's token_url, client_id and client_secret "
+                "under this key, or give token_file"
+            )
+        return source
+
+    @model_validator(mode="after")
+    def _fits_the_mechanism(self) -> Self:
+        if self.mechanism == "OAUTHBEARER":
+            if not self.oauthbearer_token_source or self.username or self.password:
+                raise ValueError("OAUTHBEARER takes oauthbearer_token_source, and no username or password")
+        elif self.oauthbearer_token_source or not (self.username and self.password):
+            raise ValueError(f"{self.mechanism} takes a username and a password, and no oauthbearer_token_source")
+        return self
+
+
+class AuthConfig(Section):
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "kerberos": "Kerberos is not supported; use SASL or mutual TLS",
+        "plain_text": "use auth.sasl with mechanism PLAIN",
+        "tls": "move it up a level, beside auth",
+    }
+
+    sasl: SaslConfig | None = None
+    """Log in with SASL."""
+
+
+class MetadataConfig(Section):
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "full": "all topics are listed once at start-up, and only ours afterwards",
+        "retry": "metadata is asked for until Kafka answers",
+    }
+
+    refresh_interval: Interval = 300.0
+    """How often to look for new partitions and brokers."""
+
+
+class KafkaClientConfig(Section):
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "protocol_version": "versions are negotiated with each broker, so remove it",
+        "resolve_canonical_bootstrap_servers_only": "broker names are used as they are given",
+    }
+
+    brokers: Annotated[StringList, Field(min_length=1)] = Field(default_factory=lambda: ["localhost:9092"])
+    """The brokers to ask first, as host:port."""
+    client_id: str = "otlp-symbolizer"
+    """Our name in the brokers' logs and quotas."""
+    rack_id: str = ""
+    """Read from a replica in this rack, where the cluster allows it."""
+    use_leader_epoch: Annotated[bool, only(False, "the Kafka client does not send leader epochs")] = False
+    """Leader epochs are not used."""
+    conn_idle_timeout: Interval = 540.0
+    """An idle connection is closed after this long."""
+    metadata: MetadataConfig = Field(default_factory=MetadataConfig)
+    """What we know of the cluster."""
+    tls: ClientTlsConfig | None = None
+    """Without this section, connections are plain text."""
+    auth: AuthConfig = Field(default_factory=AuthConfig)
+    """How to log in."""
+
+    @field_validator("brokers")
+    @classmethod
+    def _are_hosts_and_ports(cls, brokers: list[str]) -> list[str]:
+        for broker in brokers:
+            match = re.fullmatch(r"(?:[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?", broker)
+            if not match or not 0 < int(match[1] or 9092) < 65536:
+                raise ValueError("expected host:port, such as kafka-0:9092, with no scheme")
+        return brokers
