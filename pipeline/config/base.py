@@ -28,6 +28,8 @@ class Section(BaseModel):
 
     refused_keys: ClassVar[Mapping[str, str]] = {}
     """Keys of the Collector's that we cannot honour, each with what to tell the user."""
+    holds_components: ClassVar[bool] = False
+    """Whether a key here turns something on even with no value, and may carry a name, as in `kafka/raw`."""
 
 
 def parse_duration(value: Any) -> float:

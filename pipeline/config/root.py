@@ -1,0 +1,109 @@
+"""The whole file."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from pipeline.config.base import Section
+from pipeline.config.kafka import DeadLetterConfig, KafkaExporterConfig, KafkaReceiverConfig
+from pipeline.config.kafka_client import KafkaClientConfig
+from pipeline.config.limits import LimitsConfig
+from pipeline.config.otlp import OtlpGrpcExporterConfig, OtlpHttpExporterConfig, OtlpReceiverConfig
+from pipeline.config.symbolizer import SymbolizerConfig
+from pipeline.config.telemetry import TelemetryConfig
+
+Problem = tuple[tuple[str, ...], str]
+
+
+class Ends(Section):
+    """The kinds of one end of the pipeline, of which a file chooses one."""
+
+    holds_components: ClassVar[bool] = True
+
+    @property
+    def chosen(self) -> list[str]:
+        return [kind for kind, section in self if section is not None]
+
+    @model_validator(mode="after")
+    def _has_at_most_one(self) -> Self:
+        if len(self.chosen) > 1:
+            raise ValueError(f"keep only one of {' and '.join(self.chosen)}; for both, run two stages")
+        return self
+
+
+class ReceiversConfig(Ends):
+    kafka: KafkaReceiverConfig | None = None
+    """Read batches from Kafka topics."""
+    otlp: OtlpReceiverConfig | None = None
+    """Serve OTLP."""
+
+
+class ExportersConfig(Ends):
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "otlp": "its name is now otlp_grpc",
+        "otlphttp": "its name is now otlp_http",
+        "file": "to write files, use `otlp-symbolizer replay --output`",
+    }
+
+    kafka: KafkaExporterConfig | None = None
+    """Write batches to a Kafka topic."""
+    otlp_grpc: OtlpGrpcExporterConfig | None = None
+    """Send OTLP over gRPC. It needs the `grpc` extra."""
+    otlp_http: OtlpHttpExporterConfig | None = None
+    """Send OTLP over HTTP."""
+
+
+class Config(Section):
+    """The configuration of otlp-symbolizer."""
+
+    refused_keys: ClassVar[Mapping[str, str]] = {
+        "service": "the one receiver always feeds the one exporter; logs and metrics are set under telemetry",
+        **dict.fromkeys(("processors", "connectors", "extensions"), "run those in a Collector beside this stage"),
+    }
+
+    receivers: ReceiversConfig = Field(default_factory=ReceiversConfig)
+    """Where batches come from. `run` needs exactly one."""
+    symbolizer: SymbolizerConfig = Field(default_factory=SymbolizerConfig)
+    """Where symbols come from, and how they are kept."""
+    exporters: ExportersConfig = Field(default_factory=ExportersConfig)
+    """Where batches go. `run` and `replay --publish` need exactly one."""
+    dead_letter: DeadLetterConfig | None = None
+    """Where records go that we cannot read, or that the backend refuses."""
+    limits: LimitsConfig = Field(default_factory=LimitsConfig)
+    """Bounds on records and on memory."""
+    telemetry: TelemetryConfig = Field(default_factory=TelemetryConfig)
+    """The stage's own metrics, health and logs."""
+
+    @property
+    def exporter(self) -> KafkaExporterConfig | OtlpGrpcExporterConfig | OtlpHttpExporterConfig | None:
+        return self.exporters.kafka or self.exporters.otlp_grpc or self.exporters.otlp_http
+
+    def why_it_cannot_run(self) -> Iterator[Problem]:
+        """What `run` needs beyond sections that are each valid, with the key to blame."""
+        for key, ends in (("receivers", self.receivers), ("exporters", self.exporters)):
+            if not ends.chosen:
+                yield (key,), f"one of these is required: {', '.join(type(ends).model_fields)}"
+        if "sources" not in self.symbolizer.model_fields_set:
+            yield ("symbolizer", "sources"), "say where symbols are, as in `sources: [directory: {path: ./symbols}]`"
+        yield from self._topic_problems()
+
+    def _topic_problems(self) -> Iterator[Problem]:
+        receiver, exporter = self.receivers.kafka, self.exporters.kafka
+        written: dict[tuple[str, ...], KafkaExporterConfig] = {}
+        if exporter:
+            written["exporters", "kafka", "profiles", "topic"] = exporter
+        if self.dead_letter and not (self.dead_letter.kafka.brokers or exporter or receiver):
+            yield ("dead_letter", "kafka", "brokers"), "this key is required when neither end is Kafka"
+        elif self.dead_letter:
+            key, dead = ("dead_letter", "kafka", "topic"), self.dead_letter.kafka.as_exporter(exporter or receiver)
+            written[key] = dead
+            if exporter and _share_a_broker(exporter, dead) and exporter.profiles.topic == dead.profiles.topic:
+                yield key, "this is the output topic too, so dead letters could not be told apart"
+        for key, writer in written.items():
+            if receiver and _share_a_broker(receiver, writer) and writer.profiles.topic in receiver.profiles.topics:
+                yield key, "the receiver reads this topic, so records would go round for ever"
+
+
+def _share_a_broker(one: KafkaClientConfig, other: KafkaClientConfig) -> bool:
+    return not set(one.brokers).isdisjoint(other.brokers)
