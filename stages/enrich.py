@@ -42,7 +42,7 @@ def _improved_frames(batch: Batch, answers: Answers) -> Ints:
     if not len(answers.line):
         return frames.location[:0]
     is_answered = answers.depth > 0
-    has_detail = is_answered & ((answers.depth > 1) | (answers.line.take(answers.first) > 0))
+    has_detail = is_answered & ((answers.depth > 1) | (answers.line.take(answers.first, mode="clip") > 0))
     # The profiler's one line for Go lacks inlines, and may be the line after a call.
     is_improved = (answers.depth > frames.lines) | (has_detail & frames.is_go & (frames.lines == 1))
     if len(doubtful := (is_answered & ~is_improved & (frames.lines == 1)).nonzero()[0]):

@@ -48,6 +48,10 @@ class ExecutableReport:
         return ADVICE[self.reason] if self.reason else ""
 
     @property
+    def seen_in(self) -> dict[str, str]:
+        return {"process": self.process, "service": self.service, "image": self.image}
+
+    @property
     def next_try_text(self) -> str:
         return datetime.fromtimestamp(self.next_try, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if self.next_try else ""
 
@@ -66,7 +70,7 @@ class ExecutableReport:
             "advice": self.advice or None,
             "answers": dict(self.answers),
             "next_try": self.next_try_text or None,
-            "example": {"process": self.process or None, "service": self.service or None, "image": self.image or None},
+            "example": {what: value or None for what, value in self.seen_in.items()},
         }
 
 

@@ -53,9 +53,8 @@ def _explanation(report: ExecutableReport) -> Iterator[str]:
         return
     ids = ", ".join(f"{kind} {value}" for kind, value in report.ids._asdict().items() if value)
     yield f"  {report.name or '(unknown)'}: {ids}"
-    seen_in = {"process": report.process, "service": report.service, "image": report.image}
     facts = {
-        "seen in": ", ".join(f"{what} {value}" for what, value in seen_in.items() if value),
+        "seen in": ", ".join(f"{what} {value}" for what, value in report.seen_in.items() if value),
         "symbols from": report.source,
         "detail": report.detail,
         **report.answers,

@@ -1,0 +1,72 @@
+"""Any bytes are refused cleanly or rewritten faithfully, as the generated protobuf classes judge it."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
+
+from stages.decode import decode
+from stages.errors import MalformedBatch, UnsupportedRevision
+from stages.processes import find_examples
+from stages.revision import has_current_dictionary
+from tests.support.batches import Builder, frame, make_index, rewrite
+
+
+@cache
+def _indexes():
+    frames_at = {0x1000: [frame("main", 10, "main.c", 8)], 0x1100: [frame("add", 3, "a.h"), frame("work", 21, "b.c")]}
+    with tempfile.TemporaryDirectory() as directory:
+        return {"aa": make_index(Path(directory) / "index", frames_at | {0x1200: [frame("memcpy")]})}
+
+
+def seeds():
+    batch = Builder()
+    ours, moved = batch.mapping(gnu="aa"), batch.mapping("lib", 0x7F0000001000, 0x7F0000002000, 0x1000, htlhash="aa")
+    stack = [
+        batch.location(ours, 0x1000),
+        batch.location(ours, 0x1100, "go", [frame("work", 4, "a.h", system_name="")]),
+        batch.location(moved, 0x7F0000001200, None),
+        batch.location(batch.mapping(gnu="bb"), 5),
+        batch.location(0, 2**64 - 9, "kernel", [frame("schedule", system_name="")]),
+    ]
+    batch.process(stack, {"service.name": "shop"})
+    return [batch.bytes(), rewrite(batch.bytes(), _indexes(), placeholders=True)]
+
+
+def run(data):
+    try:
+        batch = decode(data)
+        find_examples(batch, range(len(batch.executables)))
+        output = rewrite(data, _indexes(), placeholders=True)
+    except (MalformedBatch, UnsupportedRevision):
+        assert _parsed(data) is None or not _parsed(data).dictionary.location_table or _is_older(data)
+        return
+    if before := _parsed(data):
+        after = ProfilesData.FromString(output)
+        assert _without_names(after, before) == _without_names(before, before)
+
+
+def _parsed(data):
+    try:
+        return ProfilesData.FromString(data)
+    except DecodeError:
+        return None
+
+
+def _is_older(data):
+    try:
+        return not has_current_dictionary(data)
+    except MalformedBatch:
+        return False
+
+
+def _without_names(data, original):
+    copy = ProfilesData()
+    copy.CopyFrom(data)
+    del copy.dictionary.string_table[len(original.dictionary.string_table) :]
+    del copy.dictionary.function_table[len(original.dictionary.function_table) :]
+    for location in copy.dictionary.location_table:
+        location.ClearField("lines")
+    return copy
