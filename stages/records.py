@@ -63,7 +63,7 @@ class Records:
         records, starts = [], []
         for _ in range(_LOCK_STEP_ROUNDS):
             start = at.take(record)
-            size = field_sizes.take(start)
+            size = field_sizes.take(start, mode="clip")
             going = ((start < ends.take(record)) & (size > 0)).nonzero()[0]
             record, start = record.take(going), start.take(going)
             records.append(record)
