@@ -1,0 +1,74 @@
+"""Reading attributes, whose keys and strings may be inline, indexed or both."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Scalar = str | int
+
+
+def entry(table: Sequence[T], index: int) -> T | None:
+    return table[index] if 0 <= index < len(table) else None
+
+
+def nested(value: Any) -> Iterator[Any]:
+    """An `AnyValue` and all those inside it."""
+    yield value
+    kind = value.WhichOneof("value")
+    if kind == "array_value":
+        for element in value.array_value.values:
+            yield from nested(element)
+    elif kind == "kvlist_value":
+        for pair in value.kvlist_value.values:
+            yield from nested(pair.value)
+
+
+def owners_of_attributes(batch: Any) -> Iterator[Any]:
+    """Each resource and scope."""
+    for resource in batch.resource_profiles:
+        yield resource.resource
+        yield from (scope.scope for scope in resource.scope_profiles)
+
+
+class Texts:
+    """A dictionary's strings and attributes, for people to read. A dangling index reads as nothing."""
+
+    def __init__(self, dictionary: Any) -> None:
+        self._strings = [text.decode(errors="replace") for text in dictionary.string_table]
+        self._attributes = [
+            (self.string(attribute.key_strindex), self._scalar(attribute.value), self.string(attribute.unit_strindex))
+            for attribute in dictionary.attribute_table
+        ]
+
+    def string(self, index: int) -> str:
+        return self._strings[index] if 0 < index < len(self._strings) else ""
+
+    def with_units(self, indices: Iterable[int]) -> list[tuple[str, Scalar, str]]:
+        return [found for index in indices if (found := entry(self._attributes, index)) and found[0]]
+
+    def indexed(self, indices: Iterable[int]) -> dict[str, Scalar]:
+        return {key: value for key, value, _ in self.with_units(indices)}
+
+    def pairs(self, pairs: Iterable[Any]) -> dict[str, Scalar]:
+        keys = ((pair.key.decode(errors="replace") or self.string(pair.key_strindex), pair) for pair in pairs)
+        return {key: self._scalar(pair.value) for key, pair in keys if key}
+
+    def _scalar(self, value: Any) -> Scalar:
+        match value.WhichOneof("value"):
+            case "string_value":
+                return str(value.string_value, errors="replace")
+            case "string_value_strindex":
+                return self.string(value.string_value_strindex)
+            case "int_value":
+                return int(value.int_value)
+            case "bool_value":
+                return str(value.bool_value).lower()
+            case "double_value":
+                return str(value.double_value)
+            case "bytes_value":
+                return bytes(value.bytes_value).hex()
+            case "array_value":
+                return ", ".join(str(self._scalar(element)) for element in value.array_value.values)
+            case "kvlist_value":
+                return ", ".join(f"{key}={inner}" for key, inner in self.pairs(value.kvlist_value.values).items())
+        return ""
