@@ -1,0 +1,156 @@
+"""The few operations that we need of S3, GCS, Azure or a directory, with errors that are safe to show."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+from symbolizer.sources.base import SourceUnavailable
+from symbolizer.store.settings import local_directory, parse_url, split_options
+
+try:
+    import obstore
+except ImportError:
+    obstore = None  # type: ignore[assignment]
+
+_In, _Out = TypeVar("_In"), TypeVar("_Out")
+
+REQUESTS_AT_A_TIME = 16
+_CHUNK = 1 << 20
+_PART = 8 << 20
+
+# obstore quotes URLs and whole response bodies, which can hold signatures and tokens. Only these parts are repeated.
+_STATUS = re.compile(r"status(?: code)?:? (\d{3}\b(?: [A-Z][A-Za-z]*)*)")
+_CODE = re.compile(r"<Code>(\w+)</Code>")
+_CAUSE = re.compile(r'message: "([A-Z][a-z /-]+)"|(failed to lookup address|InvalidCertificate|timed out|TimedOut)')
+_PLAINER = {"TimedOut": "timed out", "InvalidCertificate": "its certificate is not trusted: see the option `ca_file`"}
+_CREDENTIAL_ENDPOINT = re.compile(r"169\.254\.|metadata\.google|/token\b|//sts\.")
+
+
+class Store:
+    """Keys are relative to the URL's prefix. Every coroutine may raise SourceUnavailable."""
+
+    def __init__(self, url: str, options: Mapping[str, str] | None = None, *, patient: bool = False) -> None:
+        """Raises ValueError, and touches no network. A patient client retries, for callers that do not."""
+        parts = parse_url(url)
+        if obstore is None:
+            raise ValueError("object stores need the package obstore: install otlp-symbolizer[store]")
+        self.url = parts.geturl().rstrip("/")
+        self.directory = local_directory(parts)
+        self._backend: Any = None
+        if self.directory is None:
+            self._backend = _connect(self.url, *split_options(parts, options or {}), patient)
+        elif options:
+            raise ValueError("a file:// store takes no options")
+
+    async def list(self, prefix: str = "") -> AsyncIterator[tuple[str, int]]:
+        """The key and size of each object below `prefix/`, in no particular order."""
+        with self._explained():
+            async for page in self._opened().list(prefix or None, chunk_size=1000):
+                for entry in page:
+                    yield entry["path"], entry["size"]
+
+    async def size(self, key: str) -> int | None:
+        """None if there is no such object."""
+        with self._explained(missing_ok=True):
+            return int((await self._opened().head_async(key))["size"])
+        return None
+
+    async def read(self, key: str) -> bytes | None:
+        """A whole object, which the caller knows to be small."""
+        with self._explained(missing_ok=True):
+            return bytes(await (await self._opened().get_async(key)).bytes_async())
+        return None
+
+    async def download(self, key: str, destination: Path, limit: int | None = None) -> bool:
+        """False if there is no such object. Stops once past `limit`. Raises OSError for our own disk."""
+        chunks = None
+        with self._explained(missing_ok=True):
+            chunks = (await self._opened().get_async(key)).stream(_CHUNK)
+        if chunks is None:
+            return False
+        with await asyncio.to_thread(destination.open, "wb") as file:
+            while limit is None or file.tell() <= limit:
+                with self._explained():
+                    chunk = await anext(chunks, None)
+                if chunk is None:
+                    break
+                await asyncio.to_thread(file.write, chunk)
+        return True
+
+    async def write(self, key: str, content: bytes | Path) -> None:
+        """The object appears whole or not at all."""
+        with self._explained():
+            await self._opened().put_async(key, content, chunk_size=_PART, max_concurrency=4)
+
+    def _opened(self) -> Any:
+        if self._backend is None:  # a directory, which may be mounted after we start
+            if not (self.directory and self.directory.is_dir()):
+                raise SourceUnavailable(f"there is no directory {self.directory}", retry_at_once=False)
+            self._backend = obstore.store.LocalStore(self.directory)
+        return self._backend
+
+    @contextmanager
+    def _explained(self, missing_ok: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except (obstore.exceptions.BaseError, OSError, ValueError) as error:
+            is_missing = isinstance(error, FileNotFoundError | obstore.exceptions.NotFoundError)
+            if not (missing_ok and is_missing and "NoSuchBucket" not in str(error)):
+                raise _explain(error) from None
+
+
+def _connect(url: str, cloud: dict[str, str], client: dict[str, str], patient: bool) -> Any:
+    # obstore's own `timeout` covers a whole download, so it would cut off large files. Silence is what we bound.
+    client = {"timeout": "1h", "connect_timeout": "5s", "read_timeout": "2m" if patient else "15s"} | client
+    settings: Any = {
+        "config": cloud,
+        "client_options": client | {"user_agent": "otlp-symbolizer"},
+        "retry_config": {"max_retries": 5 if patient else 0, "retry_timeout": timedelta(minutes=3)},
+    }
+    try:
+        backend = obstore.store.from_url(url, **settings)
+    except (obstore.exceptions.BaseError, ValueError) as error:
+        problem = str(error).partition("\n")[0]
+        for value in sorted(filter(None, (cloud | client).values()), key=len, reverse=True):
+            problem = problem.replace(value, "...") if len(value) > 3 else problem
+        raise ValueError(f"the store's settings are wrong: {problem}") from None
+    if isinstance(backend, obstore.store.HTTPStore):
+        raise ValueError("for an S3-compatible server, write s3://BUCKET/PREFIX and set the option `endpoint`")
+    return backend
+
+
+def _explain(error: Exception) -> SourceUnavailable:
+    text = str(error)
+    status, code, cause = _STATUS.search(text), _CODE.search(text), _CAUSE.search(text)
+    if status:
+        said = f"it answered {status[1]}" + (f" ({code[1]})" if code else "")
+        is_passing = status[1].startswith(("5", "429"))
+    else:
+        said = _PLAINER.get(cause[0], (cause[1] or cause[2]).lower()) if cause else "the request failed"
+        is_passing = said != "timed out"
+    if _CREDENTIAL_ENDPOINT.search(text):
+        return SourceUnavailable(f"no credentials were set, and none could be fetched: {said}", retry_at_once=False)
+    if said.startswith(("it answered 401", "it answered 403")):
+        said += ": check the credentials and their permissions"
+    return SourceUnavailable(said, retry_at_once=is_passing)
+
+
+async def for_each(items: Iterable[_In], work: Callable[[_In], Awaitable[_Out]]) -> list[_Out]:
+    """The results in order, a few requests at a time. The first failure cancels the rest, and is raised as it is."""
+    pending, results = enumerate(items), {}
+
+    async def worker() -> None:
+        for position, item in pending:
+            results[position] = await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(REQUESTS_AT_A_TIME):
+                group.create_task(worker())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [results[position] for position in range(len(results))]

@@ -1,0 +1,100 @@
+"""Keys and records. Stores are kept for years: every later release must read what this one writes.
+
+Everything under `v1/` is add-only, and each key ends in the digest of the file that it speaks of. So two uploads never
+write different facts to one key, and two files with one id lie side by side.
+"""
+
+import re
+
+from pydantic import BaseModel, NonNegativeInt
+
+from symbolizer.facts import FileFacts, Role
+from symbolizer.identity import REDACTED, ExecutableId
+from symbolizer.index.layout import BUILDER_VERSION
+from symbolizer.reasons import Quality
+
+MAX_RECORD_BYTES = 16 << 20
+SHA256 = re.compile(r"[0-9a-f]{64}")
+_ID = re.compile(r"[0-9a-f]{1,254}")  # must fit in a file name
+
+# Spelled out here, so that renaming a member elsewhere cannot change what is stored.
+_ROLES = {"executable": Role.EXECUTABLE, "debug": Role.DEBUG, "dwz": Role.DWZ, "split": Role.SPLIT}
+_OFFERS = {
+    "nothing": Quality.NOTHING,
+    "exported_names": Quality.EXPORTED_NAMES,
+    "names": Quality.NAMES,
+    "lines_and_inlines": Quality.LINES_AND_INLINES,
+}
+
+
+def file_key(sha256: str) -> str:
+    return f"v1/files/{sha256}"
+
+
+def id_prefixes(ids: ExecutableId) -> list[str]:
+    """Where the records of files with any of these ids lie. An id that would be unsafe in a key has no place."""
+    go = "" if ids.go == REDACTED else ids.go.encode(errors="replace").hex()
+    spelled = {"htlhash": ids.htlhash, "go": go, "gnu": ids.gnu}
+    return [f"v1/ids/{kind}/{digits}" for kind, digits in spelled.items() if _ID.fullmatch(digits)]
+
+
+def unit_prefixes(units: tuple[str, ...]) -> list[str]:
+    """Where empty objects name the .dwo and .dwp files that hold these units."""
+    return [f"v1/units/{unit}" for unit in units if _ID.fullmatch(unit)]
+
+
+def split_key(sha256: str) -> str:
+    """The record of a .dwo or .dwp file. It lists every unit, so it is not repeated under each."""
+    return f"v1/splits/{sha256}"
+
+
+def index_key(key: str) -> str:
+    return f"indexes/{BUILDER_VERSION}/{key}"
+
+
+class Record(BaseModel):
+    """What one file offers, as JSON. Unknown fields are ignored; a field that is added later needs a default."""
+
+    name: str = ""  # its base name when it was first uploaded, for people only
+    size: NonNegativeInt
+    role: str
+    offers: str
+    gnu: str = ""
+    go: str = ""
+    htlhash: str = ""
+    is_go: bool = False
+    has_dwarf: bool = False
+    needs_dwz: str = ""
+    needs_units: tuple[str, ...] = ()
+    holds_units: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, size: int, facts: FileFacts, needs_units: tuple[str, ...] = ()) -> "Record":
+        return cls(
+            name=name,
+            size=size,
+            role=next(word for word, role in _ROLES.items() if role is facts.role),
+            offers=next(word for word, quality in _OFFERS.items() if quality is facts.quality),
+            gnu=facts.ids.gnu,
+            go=facts.ids.go,
+            htlhash=facts.ids.htlhash,
+            is_go=facts.is_go,
+            has_dwarf=facts.has_dwarf,
+            needs_dwz=facts.needs_dwz,
+            needs_units=needs_units,
+            holds_units=facts.split_units,
+        )
+
+    def facts(self) -> FileFacts | None:
+        """None for a kind of file that only a later release knows."""
+        if self.role not in _ROLES or self.offers not in _OFFERS:
+            return None
+        return FileFacts(
+            ids=ExecutableId.of(self.gnu, self.go, self.htlhash),
+            role=_ROLES[self.role],
+            quality=_OFFERS[self.offers],
+            is_go=self.is_go,
+            has_dwarf=self.has_dwarf,
+            needs_dwz=self.needs_dwz,
+            split_units=self.holds_units,
+        )
