@@ -24,6 +24,9 @@ SENT_BYTES = _counter("sent_bytes_total", "Bytes that the exporter acknowledged,
 EXPORT_RETRIES = _counter("export_retries_total", "Sends that failed and were tried again.")
 REJECTED_PROFILES = _counter("rejected_profiles_total", "Profiles that a backend rejected in a partial success.")
 IN_FLIGHT_BYTES = _gauge("in_flight_bytes", "Bytes received and not yet acknowledged.")
+REFUSED_REQUESTS = _counter(
+    "refused_requests_total", "Requests that the OTLP receiver did not acknowledge, by its answer.", "reason"
+)
 
 CONSUMER_LAG = _gauge(
     "consumer_lag_records", "Records not yet finished in an assigned partition.", "topic", "partition"
