@@ -243,7 +243,7 @@ class DeadLetterTopicConfig(KafkaClientConfig):
         inherits = neighbour is not None and self.brokers in ([], neighbour.brokers)
         settings = {name: getattr(neighbour, name) for name in KafkaClientConfig.model_fields} if inherits else {}
         settings |= {name: getattr(self, name) for name in self.model_fields_set - {"topic"}}
-        return KafkaExporterConfig(profiles=OutputProfilesConfig(topic=self.topic), **settings)
+        return KafkaExporterConfig.model_construct(profiles=OutputProfilesConfig(topic=self.topic), **settings)
 
 
 class DeadLetterConfig(Section):

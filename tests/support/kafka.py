@@ -195,6 +195,8 @@ class Cluster:
             if not broker.running:
                 raise RuntimeError(f"Kafka stopped:\n{broker.log()}")
         try:
+            for broker in self.brokers:  # first, since aiokafka logs each refused connection as an error
+                socket.create_connection(("127.0.0.1", broker.port)).close()
             return len(self.ask(lambda admin: admin.describe_cluster())["brokers"]) == len(self.brokers)
         except (KafkaError, OSError):
             return False

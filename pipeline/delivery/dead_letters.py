@@ -1,0 +1,36 @@
+"""Setting aside what cannot be delivered."""
+
+import logging
+from dataclasses import replace
+
+from pipeline.delivery.headers import ERROR, outgoing_headers, with_header
+from pipeline.ends import Exporter, Record, Refused
+from pipeline.errors import Failure
+
+log = logging.getLogger(__name__)
+
+_LONGEST_REASON = 1000  # a backend's message may be a whole page
+
+
+class DeadLetters:
+    def __init__(self, exporter: Exporter, max_consecutive: int) -> None:
+        self._exporter, self._max_consecutive = exporter, max_consecutive
+        self._run = 0
+
+    def end_run(self) -> None:
+        self._run = 0
+
+    async def write(self, record: Record, why: str, *, suspect: bool) -> None:
+        """`suspect` says that a long run of such letters would mean a bad deploy, which raises `Failure`."""
+        why = why[:_LONGEST_REASON]
+        self._run += suspect
+        if suspect and 0 < self._max_consecutive < self._run:
+            raise Failure(
+                f"stopping after {self._max_consecutive} dead letters in a row (dead_letter.max_consecutive), "
+                f"which suggests a bad deploy; the next would be because {why}"
+            )
+        try:
+            await self._exporter.send(with_header(replace(record, headers=outgoing_headers(record)), ERROR, why))
+        except Refused as refusal:
+            raise type(refusal)(f"{why}, and it cannot be a dead letter either: {refusal}") from None
+        log.warning("A record went to the dead-letter topic: %s", why)

@@ -1,0 +1,1 @@
+"""The Kafka receiver and exporter, and the reader of a topic's past."""

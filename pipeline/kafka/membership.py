@@ -1,0 +1,163 @@
+"""One spell in the consumer group: polling, pausing, committing and rebalancing.
+
+The rule: a partition's commit point is its oldest unfinished record, or the consumer's position when there is none.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+
+from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
+
+from pipeline.config.kafka import KafkaReceiverConfig
+from pipeline.config.limits import LimitsConfig
+from pipeline.ends import Deliver, Record
+from pipeline.kafka.consumer import Consumer
+from pipeline.kafka.flight import InFlight
+from pipeline.kafka.watchdog import Watchdog
+from pipeline.telemetry.health import Health
+from pipeline.telemetry.metrics import CONSUMER_LAG, OFFSET_RESETS, REBALANCES
+
+log = logging.getLogger(__name__)
+
+_POLL_MS = 2000
+_COMMIT_SECONDS = 5.0
+_PROMPT_COMMIT_SECONDS = 0.1
+_WATCH_SECONDS = 1.0
+
+
+class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(
+        self, consumer: Consumer, config: KafkaReceiverConfig, limits: LimitsConfig, deliver: Deliver, health: Health
+    ) -> None:
+        self._consumer, self._config, self._limits = consumer, config, limits
+        self._flight = InFlight(deliver, limits.max_in_flight_bytes, self._resume)
+        self._watchdog = Watchdog(consumer, config.group_id, health)
+        self._assigned: Collection[TopicPartition] = ()
+        self._committed: dict[TopicPartition, int] = {}
+        self._committing = asyncio.Lock()
+        self._seeks: set[asyncio.Task[None]] = set()
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Returns once stopped and drained. Raises what a delivery raised, or a `KafkaError` of the consumer's."""
+        self._consumer.subscribe(self._config.profiles.topics, listener=self)
+        loops = [asyncio.create_task(loop) for loop in (self._poll(), self._keep_committing(), self._watch())]
+        stopped = asyncio.create_task(stopping.wait())
+        try:
+            ended, _ = await asyncio.wait([*loops, stopped, self._flight.failure], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (*loops, stopped, *self._seeks):
+                task.cancel()
+            await asyncio.gather(*loops, return_exceptions=True)
+            await self._hand_back()
+        if self._flight.failure.done():
+            raise self._flight.failure.result()
+        for task in ended.intersection(loops):
+            task.result()
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        """Not a coroutine: heartbeats wait for it, and fetches do not."""
+        self._assigned = assigned
+        self._watchdog.assigned(assigned)
+        REBALANCES.inc()
+        names = ", ".join(f"{topic}/{partition}" for topic, partition in sorted(assigned))
+        log.info("Reading %s as a member of the group %s.", names or "no partition", self._config.group_id)
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self._watchdog.revoked()
+        await self._hand_back()
+
+    async def _hand_back(self) -> None:
+        """No record is handed out meanwhile, and the next assignment starts from the committed offsets."""
+        try:
+            await self._flight.drain(self._limits.drain_timeout)
+            await self._commit()
+        except errors.KafkaError as error:
+            log.warning("The last commit failed (%s), so some records will be read again.", type(error).__name__)
+        finally:
+            self._assigned = ()
+            self._committed.clear()
+            self._flight.forget()
+            CONSUMER_LAG.clear()
+
+    async def _poll(self) -> None:
+        """Goes on while paused, and with no partitions: a member that stops polling is dropped from its group."""
+        while not self._flight.failure.done():
+            try:
+                record = await self._consumer.next_record(_POLL_MS)
+            except errors.NoOffsetForPartitionError as error:
+                self._seek(error.args[0], self._config.initial_offset)
+            except errors.OffsetOutOfRangeError as error:
+                self._recover_from_expiry(*error.args[0])
+            else:
+                if record:
+                    self._take(record)
+                    await asyncio.sleep(0)  # its task runs now, so that outputs leave while the next is rewritten
+
+    def _take(self, record: Record) -> None:
+        self._flight.begin(record)
+        self._watchdog.active()
+        if self._flight.full:
+            self._consumer.pause(*self._assigned)
+
+    def _resume(self) -> None:
+        self._watchdog.active()
+        self._consumer.resume(*self._assigned)
+
+    def _recover_from_expiry(self, partition: TopicPartition) -> None:
+        OFFSET_RESETS.inc()
+        log.error("Kafka no longer has the next records of %s/%d. Going on from the oldest that it has.", *partition)
+        self._seek(partition, "earliest")
+
+    def _seek(self, partition: TopicPartition, where: str) -> None:
+        """In the background, since the answer queues behind a fetch, and there may be hundreds of partitions."""
+        seek = self._consumer.seek_to_beginning if where == "earliest" else self._consumer.seek_to_end
+        task = asyncio.create_task(seek(partition))
+        self._seeks.add(task)
+        task.add_done_callback(self._seeks.remove)
+
+    def _commit_points(self) -> dict[TopicPartition, int]:
+        points = {}
+        for partition in self._assigned:
+            oldest = self._flight.oldest_unfinished(partition)
+            point = self._consumer.known_position(partition) if oldest is None else oldest
+            if point is not None:
+                points[partition] = point
+        return points
+
+    async def _keep_committing(self) -> None:
+        autocommit = self._config.autocommit
+        while True:
+            await asyncio.sleep(autocommit.interval if autocommit.enable else _PROMPT_COMMIT_SECONDS)
+            with suppress(errors.CommitFailedError, errors.IllegalStateError, errors.RequestTimedOutError):
+                await self._commit()  # these are routine in a rebalance or an outage, and cost only duplicates
+
+    async def _commit(self) -> None:
+        """One at a time and with a deadline: a commit that outlived a rebalance could rewind another's partition."""
+        async with self._committing:
+            points = self._commit_points()
+            if moved := dict(points.items() - self._committed.items()):
+                try:
+                    async with asyncio.timeout(_COMMIT_SECONDS):
+                        await self._consumer.commit(moved)
+                except TimeoutError:
+                    raise errors.RequestTimedOutError from None
+                self._committed |= moved
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            self._watchdog.check(paused=self._flight.full)
+            ends = await self._end_offsets()
+            for partition, point in self._commit_points().items():
+                if (end := ends.get(partition)) is not None:
+                    CONSUMER_LAG.labels(*partition).set(max(0, end - point))
+
+    async def _end_offsets(self) -> dict[TopicPartition, int | None]:
+        """Each fetch tells them. While we are paused there is none, and that is when lag matters most."""
+        if self._flight.full:
+            with suppress(errors.KafkaError, TimeoutError):
+                async with asyncio.timeout(2 * _WATCH_SECONDS):
+                    return dict(await self._consumer.end_offsets(self._assigned))
+        return {partition: self._consumer.last_stable_offset(partition) for partition in self._assigned}

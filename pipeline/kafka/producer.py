@@ -1,0 +1,212 @@
+"""An idempotent producer for one topic, on aiokafka's connections.
+
+aiokafka's own producer spends a sequence number on a batch that the broker refuses, after which every later batch is
+refused too. It also gives up on a partition that has no leader for a while, and hangs when it is stopped in an outage.
+"""
+
+import asyncio
+import logging
+import random
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.transaction import InitProducerIdRequest
+
+from pipeline.config.kafka import KafkaExporterConfig, ProducerRetryConfig
+from pipeline.ends import Ack, Record, Refused, TooLarge
+from pipeline.kafka.batches import HEADER_BYTES, Payload, pack
+from pipeline.kafka.cluster import Cluster, Unreachable, describe, milliseconds
+from pipeline.kafka.codecs import CODECS, compressor
+from pipeline.telemetry.health import Health
+from pipeline.telemetry.metrics import EXPORT_RETRIES
+
+log = logging.getLogger(__name__)
+
+_ALL_REPLICAS = -1
+_LAST_EPOCH, _LAST_SAFE_SEQUENCE = 2**15 - 1, 2**30
+_INVALID_RECORD = 87  # newer than aiokafka's list
+_WRITTEN = {errors.NoError.errno, errors.DuplicateSequenceNumber.errno}
+_TOO_LARGE = {errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno}
+_INVALID = {_INVALID_RECORD, errors.CorruptRecordException.errno}
+_FORGOTTEN = (errors.OutOfOrderSequenceNumber, errors.UnknownProducerId, errors.InvalidProducerEpoch)
+_ACK = Ack()
+
+
+class Link:
+    """What the writers of a topic share: connections, settings and the size limit in force."""
+
+    def __init__(self, config: KafkaExporterConfig, health: Health, part: str) -> None:
+        self.config, self.health, self.part = config, health, part
+        self.topic, self.max_bytes = config.profiles.topic, config.producer.max_message_bytes
+        self.cluster = Cluster(config)
+        # The broker gives up first, so that we hear why.
+        timeout_ms = milliseconds(config.timeout + 1)
+        self.client = AIOKafkaClient(request_timeout_ms=timeout_ms, **self.cluster.client_options)
+        self._codec = CODECS[config.producer.compression]
+        self._compress = compressor(self._codec, config.producer.compression_params.level)
+        self._refreshing = asyncio.Lock()
+
+    def pack(self, records: list[Record]) -> Payload:
+        return pack(records, self._codec, self._compress)
+
+    async def refresh(self) -> None:
+        """Learns the leaders. With no known broker left, starts again from the configured ones, which may have moved.
+
+        Raises `Unreachable` or `Failure`.
+        """
+        self.client.add_topic(self.topic)
+        if self.client.cluster.brokers() and await self.client.force_metadata_update():
+            return
+        async with self._refreshing:
+            await self.cluster.find_topics([])
+            await self.client.bootstrap()
+            await self.client.force_metadata_update()
+
+
+@dataclass(slots=True)
+class _Entry:
+    record: Record
+    size: int
+    payload: Payload | None  # set for a record that travels alone
+    done: asyncio.Future[Ack]
+
+
+class PartitionWriter:
+    """Writes records in the order given, one batch at a time, each until the broker takes or refuses it."""
+
+    def __init__(self, link: Link, partition: int) -> None:
+        self._link, self._partition = link, TopicPartition(link.topic, partition)
+        self._part = f"{link.part} partition {partition}"
+        self._queue: deque[_Entry] = deque()
+        self._has_work = asyncio.Event()
+        self._producer_id: int | None = None
+        self._epoch = self._sequence = 0
+        self._task = asyncio.create_task(self._run())
+
+    def enqueue(self, record: Record, size: int, payload: Payload | None) -> asyncio.Future[Ack]:
+        """Cancelling the result recalls a record that has not left yet."""
+        entry = _Entry(record, size, payload, self._task.get_loop().create_future())
+        self._queue.append(entry)
+        self._has_work.set()
+        return entry.done
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+    async def _run(self) -> None:
+        while True:
+            if not self._queue:
+                self._has_work.clear()
+                await self._has_work.wait()
+                await asyncio.sleep(self._link.config.producer.linger)
+            if entries := self._next_batch():
+                await self._settle(entries)
+            del entries  # or an idle writer would hold its last batch
+
+    def _next_batch(self) -> list[_Entry]:
+        """As many records as fit before compression, so that sharing a batch never makes one too large."""
+        entries: list[_Entry] = []
+        room, most = self._link.max_bytes - HEADER_BYTES, self._link.config.producer.flush_max_messages
+        while self._queue:
+            entry = self._queue[0]
+            if entries and (entry.payload or entries[0].payload or entry.size > room or len(entries) == most):
+                break
+            self._queue.popleft()
+            if not entry.done.cancelled():
+                entries.append(entry)
+                room -= entry.size
+        return entries
+
+    async def _settle(self, entries: list[_Entry]) -> None:
+        try:
+            await self._write(entries[0].payload or self._link.pack([entry.record for entry in entries]))
+        except Exception as error:
+            if len(entries) > 1:  # find out whose fault it is
+                for entry in entries:
+                    await self._settle([entry])
+            elif not entries[0].done.cancelled():
+                entries[0].done.set_exception(error)
+        else:
+            for entry in entries:
+                if not entry.done.cancelled():
+                    entry.done.set_result(_ACK)
+
+    async def _write(self, payload: Payload) -> None:
+        """Raises `Refused` or `Failure`, and waits out everything else."""
+        link = self._link
+        try:
+            for attempt, delay in enumerate(_delays(link.config.retry_on_failure)):
+                try:
+                    if attempt:
+                        await link.refresh()
+                    return await self._try(payload)
+                except (errors.KafkaError, Unreachable, KeyError) as error:  # KeyError: a connection closed under us
+                    why = str(error) if isinstance(error, Unreachable) else self._explain(error)
+                    if isinstance(error, _FORGOTTEN):
+                        self._producer_id = None
+                EXPORT_RETRIES.inc()
+                if attempt:  # one failure is routine: a leader moved, or a connection was idle
+                    log.warning("%s. Trying again.", why)
+                    link.health.not_ready(self._part, why)
+                await asyncio.sleep(delay)
+        finally:
+            link.health.ready(self._part)
+
+    def _explain(self, error: Exception) -> str:
+        return f"Cannot write to {self._link.topic} in {self._link.cluster.name}: {describe(error)}"
+
+    async def _try(self, payload: Payload) -> None:
+        topic, partition = self._partition
+        if self._producer_id is None:
+            await self._register()
+        assert self._producer_id is not None
+        batch = payload.stamped(self._producer_id, self._epoch, self._sequence)
+        timeout_ms = milliseconds(self._link.config.timeout)
+        answer = await self._ask(ProduceRequest(None, _ALL_REPLICAS, timeout_ms, [(topic, [(partition, batch)])]))
+        [(_, [(_, code, *_)])] = answer.topics
+        if code in _WRITTEN:
+            self._sequence += payload.records
+            if self._sequence > _LAST_SAFE_SEQUENCE:
+                self._start_afresh()
+        elif code in _TOO_LARGE:
+            self._start_afresh()
+            raise TooLarge(f"the topic {topic} refused it as larger than its max.message.bytes")
+        elif code in _INVALID:
+            self._start_afresh()
+            raise Refused(f"the topic {topic} refused it as invalid; a compacted topic needs a key, for one")
+        else:
+            raise errors.for_code(code)
+
+    def _start_afresh(self) -> None:
+        """A refused batch may have been written by an earlier try whose answer was lost.
+
+        Were its sequence number used again, the broker would acknowledge the next batch as a duplicate, and drop it.
+        """
+        self._epoch, self._sequence = self._epoch + 1, 0
+        if self._epoch >= _LAST_EPOCH:
+            self._producer_id = None
+
+    async def _register(self) -> None:
+        answer = await self._ask(InitProducerIdRequest(transactional_id=None, transaction_timeout_ms=2**31 - 1))
+        if answer.error_code:
+            raise errors.for_code(answer.error_code)
+        self._producer_id, self._epoch, self._sequence = answer.producer_id, answer.producer_epoch, 0
+
+    async def _ask(self, request: Any) -> Any:
+        leader = self._link.client.cluster.leader_for_partition(self._partition)
+        if leader in (None, -1):
+            raise errors.UnknownTopicOrPartitionError if leader is None else errors.LeaderNotAvailableError
+        return await self._link.client.send(leader, request)
+
+
+def _delays(config: ProducerRetryConfig) -> Iterator[float]:
+    interval = config.initial_interval
+    while True:
+        yield interval * (1 + config.randomization_factor * random.uniform(-1, 1))
+        interval = min(interval * config.multiplier, config.max_interval)

@@ -1,0 +1,85 @@
+"""Reads topics as a member of a consumer group, for as long as it takes."""
+
+import asyncio
+import logging
+
+from aiokafka import errors
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
+from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+
+from pipeline.config.kafka import KafkaReceiverConfig
+from pipeline.config.limits import LimitsConfig
+from pipeline.ends import Deliver
+from pipeline.errors import Failure
+from pipeline.kafka.cluster import RETRY_SECONDS, Cluster, describe, milliseconds
+from pipeline.kafka.consumer import Consumer
+from pipeline.kafka.membership import Membership
+from pipeline.kafka.watchdog import PART
+from pipeline.stopping import unless_stopped
+from pipeline.telemetry.health import Health
+
+log = logging.getLogger(__name__)
+
+_ASSIGNORS = {
+    kind.name: kind for kind in (RangePartitionAssignor, RoundRobinPartitionAssignor, StickyPartitionAssignor)
+}
+_MISTAKES = {
+    errors.GroupAuthorizationFailedError: "does not let this user join the group {group}",
+    errors.TopicAuthorizationFailedError: "does not let this user read {topics}",
+    errors.FencedInstanceIdError: "has another member of the group {group} with our group_instance_id",
+    errors.InvalidSessionTimeoutError: "does not allow this session_timeout; see its group.min.session.timeout.ms",
+    errors.InvalidGroupIdError: "does not allow the group_id {group}",
+    errors.InconsistentGroupProtocolError: (
+        "has members in the group {group} that share none of our group_rebalance_strategies; is it a Collector's?"
+    ),
+}
+
+
+class KafkaReceiver:
+    def __init__(self, config: KafkaReceiverConfig, limits: LimitsConfig, health: Health) -> None:
+        self._config, self._limits, self._health = config, limits, health
+        self._cluster = Cluster(config)
+
+    async def run(self, deliver: Deliver, stopping: asyncio.Event) -> None:
+        """A consumer that fails or falls silent is replaced, which also finds brokers that have all moved."""
+        topics = self._config.profiles.topics
+        while not stopping.is_set():
+            consumer = self._new_consumer()
+            try:
+                if await unless_stopped(self._connect(consumer), stopping):
+                    await Membership(consumer, self._config, self._limits, deliver, self._health).run(stopping)
+            except errors.KafkaError as error:
+                if mistake := _MISTAKES.get(type(error)):
+                    details = mistake.format(group=self._config.group_id, topics=", ".join(topics))
+                    raise Failure(f"{self._cluster.name} {details}") from None
+                why = f"Lost {self._cluster.name}: {describe(error)}"
+                log.warning("%s. Connecting again.", why)
+                self._health.not_ready(PART, why)
+                await asyncio.sleep(RETRY_SECONDS)
+            finally:
+                await consumer.close()
+
+    async def _connect(self, consumer: Consumer) -> None:
+        await self._cluster.wait_for_topics(self._config.profiles.topics, self._health, PART)
+        await consumer.start()
+
+    def _new_consumer(self) -> Consumer:
+        config = self._config
+        heartbeat = config.heartbeat_interval
+        if "heartbeat_interval" not in config.model_fields_set:
+            heartbeat = min(heartbeat, config.session_timeout / 3)
+        # The group waits for a drain and its commit, and a request to join waits for the group.
+        rebalance_timeout = self._limits.drain_timeout + heartbeat + 15
+        return Consumer(
+            self._cluster,
+            config,
+            self._limits,
+            group_id=config.group_id,
+            group_instance_id=config.group_instance_id or None,
+            partition_assignment_strategy=[_ASSIGNORS[name] for name in config.group_rebalance_strategies],
+            session_timeout_ms=milliseconds(config.session_timeout),
+            heartbeat_interval_ms=milliseconds(heartbeat),
+            rebalance_timeout_ms=milliseconds(rebalance_timeout),
+            request_timeout_ms=milliseconds(rebalance_timeout + 10),
+        )

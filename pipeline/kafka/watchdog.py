@@ -1,0 +1,78 @@
+"""Tells a consumer that has nothing to read from one that hears nothing. aiokafka keeps quiet about both."""
+
+import logging
+import time
+from collections.abc import Collection
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaTimeoutError
+
+from pipeline.kafka.consumer import Consumer
+from pipeline.telemetry.health import Health
+
+log = logging.getLogger(__name__)
+
+PART = "receiver"
+SILENCE_SECONDS = 15.0  # an idle partition's leader answers within max_fetch_wait, which is 10 s at most
+PATIENCE_SECONDS = 90.0
+
+
+class Watchdog:
+    def __init__(self, consumer: Consumer, group: str, health: Health) -> None:
+        self._consumer, self._group, self._health = consumer, group, health
+        self._assigned: Collection[TopicPartition] = ()
+        self._joined = self._was_ever_joined = False
+        self._active_at = self._well_at = time.monotonic()
+        self._answers: dict[TopicPartition, tuple[int | None, float]] = {}
+        health.not_ready(PART, f"joining the group {group}")
+
+    def assigned(self, partitions: Collection[TopicPartition]) -> None:
+        self._assigned, self._joined, self._was_ever_joined = partitions, True, True
+        self._answers.clear()
+        self._health.ready(PART)
+
+    def revoked(self) -> None:
+        self._assigned, self._joined = (), False
+
+    def active(self) -> None:
+        """A partition with records waiting is not fetched, so its silence means nothing while we are busy."""
+        self._active_at = time.monotonic()
+
+    def check(self, *, paused: bool) -> None:
+        """Reports readiness. Raises when trouble has lasted so long that a new consumer is the better hope."""
+        now = time.monotonic()
+        trouble = self._trouble(now, paused)
+        if not trouble and self._joined:
+            self._well_at = now
+        if now - self._well_at > PATIENCE_SECONDS:
+            raise KafkaTimeoutError
+        # A new consumer would not give a partition a leader, and would cost everyone a rebalance.
+        if trouble := trouble or self._leaderless():
+            log.warning("%s. Waiting.", trouble)
+            self._health.not_ready(PART, trouble)
+        elif self._was_ever_joined:
+            self._health.ready(PART)
+
+    def _trouble(self, now: float, paused: bool) -> str | None:
+        if not self._consumer.has_coordinator:
+            settling = not self._was_ever_joined and now - self._well_at < SILENCE_SECONDS
+            return None if settling else f"Cannot reach the Kafka broker that coordinates the group {self._group}"
+        if paused:
+            self.active()
+        for partition in filter(self._consumer.has_leader, self._assigned):
+            if now - max(self._answered_at(partition, now), self._active_at) > SILENCE_SECONDS:
+                return f"The Kafka broker that leads {partition.topic}/{partition.partition} does not answer"
+        return None
+
+    def _answered_at(self, partition: TopicPartition, now: float) -> float:
+        """By our own clock: aiokafka's stamp is of the time of day, which may jump."""
+        stamp = self._consumer.last_poll_timestamp(partition)
+        if partition not in self._answers or self._answers[partition][0] != stamp:
+            self._answers[partition] = stamp, now
+        return self._answers[partition][1]
+
+    def _leaderless(self) -> str | None:
+        for partition in self._assigned:
+            if not self._consumer.has_leader(partition):
+                return f"Kafka has no leader for {partition.topic}/{partition.partition}"
+        return None

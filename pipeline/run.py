@@ -1,0 +1,91 @@
+"""The running stage: a receiver, the rewriter and an exporter, wired together as the configuration says."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from pipeline.config.root import Config
+from pipeline.delivery.courier import Courier
+from pipeline.delivery.dead_letters import DeadLetters
+from pipeline.delivery.progress import Progress
+from pipeline.ends import Deliver, Exporter, Receiver
+from pipeline.errors import UsageError
+from pipeline.kafka.exporter import KafkaExporter
+from pipeline.kafka.receiver import KafkaReceiver
+from pipeline.rewriter import Rewriter
+from pipeline.stopping import unless_stopped
+from pipeline.symbols import open_pool
+from pipeline.telemetry.health import Health
+from pipeline.telemetry.server import serve
+
+log = logging.getLogger(__name__)
+
+
+async def run_stage(config: Config) -> None:
+    """Runs until SIGTERM or SIGINT, then drains. Raises `Failure`."""
+    stopping, health, symbols = _stop_on_signals(), Health(), config.symbolizer
+    health.not_ready("receiver", "starting")
+    receiver = _receiver(config, health)
+    async with open_pool(symbols) as pool, AsyncExitStack() as stack:
+        rewriter = Rewriter(pool, max_wait=symbols.max_wait, names=symbols.names, placeholders=symbols.placeholders)
+        await stack.enter_async_context(serve(config.telemetry, health, rewriter, pool))
+        opening = asyncio.create_task(stack.enter_async_context(open_delivery(config, rewriter, health)))
+        if await unless_stopped(opening, stopping):
+            gc.freeze()  # what exists by now lives for ever, so no collection need walk it again
+            await receiver.run(opening.result(), stopping)
+    log.info("Stopped.")
+
+
+@asynccontextmanager
+async def open_delivery(config: Config, rewriter: Rewriter, health: Health) -> AsyncIterator[Deliver]:
+    """Connects to the exporter and the dead-letter topic, waiting out an outage."""
+    async with AsyncExitStack() as stack:
+
+        async def started(exporter: Exporter) -> Exporter:
+            stack.push_async_callback(exporter.close)
+            await exporter.start()
+            return exporter
+
+        exporter, dead_letters = await started(_exporter(config, health)), None
+        if section := config.dead_letter:
+            topic = section.kafka.as_exporter(config.exporters.kafka or config.receivers.kafka)
+            writer = await started(KafkaExporter(topic, health, for_dead_letters=True))
+            dead_letters = DeadLetters(writer, section.max_consecutive)
+        progress = Progress(health, config.symbolizer.max_wait + config.limits.stuck_timeout)
+        yield Courier(rewriter, exporter, dead_letters, config.limits, progress).deliver
+
+
+def _receiver(config: Config, health: Health) -> Receiver:
+    if config.receivers.kafka:
+        return KafkaReceiver(config.receivers.kafka, config.limits, health)
+    from pipeline.otlp.receiver import OtlpReceiver
+
+    return OtlpReceiver(config, health)
+
+
+def _exporter(config: Config, health: Health) -> Exporter:
+    if config.exporters.kafka:
+        return KafkaExporter(config.exporters.kafka, health)
+    if backend := config.exporters.otlp_grpc or config.exporters.otlp_http:
+        from pipeline.otlp.exporter import otlp_exporter
+
+        return otlp_exporter(backend, health)
+    raise UsageError("the configuration has no exporter")
+
+
+def _stop_on_signals() -> asyncio.Event:
+    """A second signal ends the process at once, which costs duplicates and loses nothing."""
+    stopping, loop, signals = asyncio.Event(), asyncio.get_running_loop(), (signal.SIGTERM, signal.SIGINT)
+
+    def stop() -> None:
+        log.info("Stopping: finishing the records in flight.")
+        stopping.set()
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in signals:
+        loop.add_signal_handler(number, stop)
+    return stopping
