@@ -1,0 +1,146 @@
+"""The `replay` command."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pipeline.errors import UsageError
+from pipeline.replay.options import Format, nanoseconds, parse_bound, parse_time
+
+if TYPE_CHECKING:
+    from stages.full.filtering import Filter
+
+_SUFFIXES = {
+    ".html": Format.HTML,
+    ".folded": Format.FOLDED,
+    **dict.fromkeys((".pprof", ".pgo", ".pb.gz"), Format.PPROF),
+    **dict.fromkeys((".json", ".jsonl"), Format.OTLP_JSON),
+}
+
+
+def _option(flag: str, metavar: str, explanation: str, **settings: Any) -> Any:
+    return typer.Option(*flag.split(), metavar=metavar, help=explanation, show_default=False, **settings)
+
+
+def replay(
+    inputs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="INPUT...",
+            help="A file, a directory, - for standard input, s3://, gs:// or az://BUCKET/PREFIX, or "
+            "kafka://HOST:PORT/TOPIC (kafka:///TOPIC for the brokers of --config).",
+        ),
+    ],
+    output: Annotated[
+        str | None, _option("--output -o", "FILE", "The file to write, or - for standard output.")
+    ] = None,
+    publish: Annotated[
+        bool,
+        typer.Option("--publish", help="Send to the exporter of --config. A backend counts samples that it has again."),
+    ] = False,
+    output_format: Annotated[
+        Format | None, typer.Option("--format", help="What --output holds.  [default: otlp]", show_default=False)
+    ] = None,
+    symbols: Annotated[
+        list[Path] | None, _option("--symbols", "DIR", "A directory of symbol files. May repeat.")
+    ] = None,
+    debuginfod: Annotated[list[str] | None, _option("--debuginfod", "URL", "A debuginfod server. May repeat.")] = None,
+    store: Annotated[list[str] | None, _option("--store", "URL", "A store that `upload` filled. May repeat.")] = None,
+    config: Annotated[Path | None, _option("--config", "FILE", "Sources, brokers and the exporter.")] = None,
+    cache_dir: Annotated[Path | None, _option("--cache-dir", "DIR", "Where indexes are kept.")] = None,
+    workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Processes. Output stays in order.")] = 1,
+    executable: Annotated[
+        list[str] | None,
+        _option("--executable", "NAME", "Keep the samples of this program, or with a frame in this file. May repeat."),
+    ] = None,
+    service: Annotated[list[str] | None, _option("--service", "NAME", "Keep this service.name. May repeat.")] = None,
+    sample_type: Annotated[
+        list[str] | None, _option("--sample-type", "NAME", "Keep this type, such as samples or off_cpu. May repeat.")
+    ] = None,
+    since: Annotated[
+        str | None,
+        _option("--since", "TIME", "Keep samples from this time: 2026-03-01T14:00:00Z, or an age such as 2h."),
+    ] = None,
+    until: Annotated[str | None, _option("--until", "TIME", "Keep samples before this time.")] = None,
+    start: Annotated[str | None, _option("--from", "TIME|OFFSET", "Read a topic from this record on.")] = None,
+    end: Annotated[
+        str | None, _option("--to", "TIME|OFFSET", "Read a topic up to, not including, this record.")
+    ] = None,
+    partition: Annotated[list[int] | None, _option("--partition", "N", "Read only this partition. May repeat.")] = None,
+) -> None:
+    """Name the frames of stored profiles, and write them to a file or publish them.
+
+    Inputs are known by their content: any form of the Collector's file exporter, one OTLP message, OTLP/JSON or
+    pprof, plain or in gzip or zstd. A damaged record is reported, the rest is processed, and the exit status is 1.
+
+    \b
+    Examples:
+      otlp-symbolizer replay profiles.otlp --symbols ./symbols --output named.otlp
+      otlp-symbolizer replay ./archive --symbols ./symbols --format html --output flame.html
+      otlp-symbolizer replay ./archive --store s3://symbols --executable checkout --format pprof --output default.pgo
+      otlp-symbolizer replay kafka:///otlp_profiles_dead_letter --from 2h --config stage.yaml --publish
+    """
+    _check_destination(output, publish, output_format, config)
+    from pipeline.config.load import load_config
+    from pipeline.config.root import Config
+    from pipeline.replay.command import replay_to_exporter, replay_to_file
+    from pipeline.replay.files import refuse_to_overwrite
+    from pipeline.replay.inputs import find_inputs, local_paths
+    from pipeline.replay.progress import say
+    from pipeline.replay.topics import TopicRange
+    from pipeline.replay.worker import Task
+    from pipeline.symbols import with_overrides
+    from pipeline.telemetry.logs import configure_logging
+
+    loaded = load_config(config, ends_required=False) if config else Config()
+    if publish and not loaded.exporter:
+        raise UsageError("--publish sends to the exporter of --config, and that file has no exporters section")
+    symbolizer = with_overrides(
+        loaded.symbolizer, symbols=symbols or (), debuginfod=debuginfod or (), stores=store or (), cache_dir=cache_dir
+    )
+    loaded = loaded.model_copy(update={"symbolizer": symbolizer})
+    logs = loaded.telemetry.logs
+    configure_logging(logs if "level" in logs.model_fields_set else logs.model_copy(update={"level": "warn"}))
+    wanted = _filter(executable, service, sample_type, since, until)
+    topic_range = TopicRange(parse_bound("--from", start), parse_bound("--to", end), tuple(partition or ()))
+    found = find_inputs(inputs, loaded, topic_range)
+
+    if output is None:
+        if workers > 1:
+            say("--publish works in one process, so --workers has no effect.")
+        replay_to_exporter(found, loaded, wanted)
+        return
+    refuse_to_overwrite(output, [*local_paths(found), *([str(config)] if config else [])])
+    if not output_format and (meant := next((kind for end, kind in _SUFFIXES.items() if output.endswith(end)), None)):
+        say(f"Writing OTLP protobuf, whatever the output's name. Did you mean --format {meant}?")
+    replay_to_file(found, Task(symbolizer, wanted, output_format or Format.OTLP), output, workers)
+
+
+def _check_destination(output: str | None, publish: bool, output_format: Format | None, config: Path | None) -> None:
+    if publish == (output is not None) or output == "":
+        raise UsageError("give either --output FILE, or --publish to send to the exporter of --config")
+    if publish and not config:
+        raise UsageError("--publish needs --config, which names the exporter")
+    if publish and output_format not in (None, Format.OTLP):
+        raise UsageError("--format is for --output. What --publish sends is set by the exporter's encoding")
+    if output == "-" and output_format in (None, Format.OTLP, Format.PPROF) and os.isatty(1):
+        raise UsageError("this format is binary, and standard output is a terminal. Redirect it, or name a file")
+
+
+def _filter(
+    executables: list[str] | None,
+    services: list[str] | None,
+    sample_types: list[str] | None,
+    since: str | None,
+    until: str | None,
+) -> "Filter":
+    from stages.full.filtering import Filter
+
+    given = {"since": since, "until": until}
+    times = {name: nanoseconds(parse_time(f"--{name}", text)) for name, text in given.items() if text is not None}
+    wanted = Filter(tuple(executables or ()), tuple(services or ()), tuple(sample_types or ()), **times)
+    if wanted.since >= wanted.until:
+        raise UsageError("--since must be earlier than --until")
+    return wanted

@@ -1,0 +1,178 @@
+"""Finds the records of a stored file by its content, and the next record after a damaged one."""
+
+import codecs
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+
+from pipeline.replay.pieces import Damage, Piece
+from pipeline.replay.stream import CHUNK_BYTES, Stream, compression_of, decompress
+from stages.errors import MalformedBatch
+from stages.wire import LEN, VARINT, read_varint
+
+MOST_RECORD_BYTES = 256 << 20
+TOO_LARGE = f"it is larger than {MOST_RECORD_BYTES >> 20} MiB, the limit for one record"
+_MOST_COMPRESSIONS = 3
+_HEAD_BYTES = 4096
+
+# A big-endian length, then the start of OTLP, zstd, gzip or JSON.
+_RECORD_START = re.compile(rb"(?!\0\0\0\0)[\0-\x0f]...(?:[\x0a\x12{]|\x28\xb5\x2f\xfd|\x1f\x8b\x08)", re.DOTALL)
+_RECORD_START_BYTES = 8
+_EMPTY_RECORD = bytes(4)
+_OTLP_TAGS = frozenset(number << 3 | LEN for number in (1, 2))
+_MESSAGE_TAGS = frozenset(number << 3 | kind for number in range(1, 16) for kind in (LEN, VARINT))  # pprof's too
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
+# Neither can occur inside a JSON string, so documents are found whatever their layout, and after a cut-off one.
+_TOP_KEY = rb'\{\s{0,200}"(?:resource_?(?i:profiles|spans|logs|metrics)|dictionary)"\s{0,9}:'
+_DOCUMENT_START = re.compile(_TOP_KEY + rb"|\{(?<=\}\n\{)|\{(?<=\}\r\n\{)")
+_DOCUMENT_START_BYTES = 256
+_NOT_PROFILES = "it is cut off, damaged, or not OTLP profiles or pprof"
+
+
+def cut(source: str, chunks: Iterator[bytes]) -> Iterator[Piece | Damage]:
+    pending: deque[Damage] = deque()
+    stream, layers = Stream(chunks), 0
+    while layers < _MOST_COMPRESSIONS and (compression := compression_of(stream.peek(4))):
+        stream = Stream(
+            decompress(stream, compression, lambda at, why: pending.append(Damage(source, f"byte {at}", why)))
+        )
+        layers += 1
+    for piece in _Cutter(source, stream, " once decompressed" if layers else "").pieces():
+        yield piece
+        while pending:
+            yield pending.popleft()
+    yield from pending
+
+
+def is_json(data: bytes) -> bool:
+    """A line feed is also protobuf's first tag, but protobuf soon has control characters too."""
+    return _text_encoding(data[:_HEAD_BYTES]) is not None
+
+
+def _text_encoding(head: bytes) -> str | None:
+    encoding = json.detect_encoding(head)
+    text = head.decode(encoding, "replace").lstrip("\ufeff \t\r\n")
+    if encoding == "utf-8":
+        return encoding if head and (re.match(r'[\[{\s]+"\w+"\s*:', text) or not _CONTROL.search(head)) else None
+    return encoding if encoding in ("utf-8-sig", "utf-16", "utf-32") or re.match(r'[\[{\s]+"', text) else None
+
+
+class _Cutter:
+    def __init__(self, source: str, stream: Stream, position_note: str) -> None:
+        self._source, self._stream, self._position_note = source, stream, position_note
+
+    def pieces(self) -> Iterator[Piece | Damage]:
+        head = self._stream.peek(_HEAD_BYTES)
+        encoding = _text_encoding(head)
+        if _RECORD_START.match(head.removeprefix(_EMPTY_RECORD)) and encoding in (None, "utf-8"):
+            yield from self._records()
+        elif encoding:
+            yield from self._documents(encoding)
+        elif (size := self._message_size()) > MOST_RECORD_BYTES:
+            yield Damage(self._source, "", TOO_LARGE)
+        elif size:
+            yield Piece(self._source, "", self._stream.read(size))
+        elif self._stream.find(re.compile(rb"\n" + _TOP_KEY), 0, 16 * CHUNK_BYTES):  # its first line is damaged
+            yield from self._documents("utf-8")
+        else:
+            yield from self._records()
+
+    def _message_size(self) -> int:
+        """The size of the whole input if that is one protobuf message, else 0."""
+        size = self._walk_fields(0, MOST_RECORD_BYTES + 1, _MESSAGE_TAGS)
+        return size if size > MOST_RECORD_BYTES or not self._stream.has(size + 1) else 0
+
+    def _walk_fields(self, at: int, end: int, tags: frozenset[int]) -> int:
+        """Where a run of whole fields with these tags stops."""
+        while at < end and (head := self._stream.peek(11, at)) and head[0] in tags:
+            try:
+                value, size = read_varint(head, 1, len(head))
+            except MalformedBatch:
+                break
+            size += value if head[0] & 7 == LEN else 0
+            if size > MOST_RECORD_BYTES or not self._stream.has(at + size):
+                break
+            at += size
+        return at
+
+    def _records(self) -> Iterator[Piece | Damage]:
+        stream, number = self._stream, 0
+        while head := stream.peek(_RECORD_START_BYTES):
+            number += 1
+            position = f"record {number} at byte {stream.position}{self._position_note}"
+            size = int.from_bytes(head[:4])
+            if problem := self._problem_of_record(head, size):
+                yield Damage(self._source, position, problem)
+                self._skip_to_record()
+            else:
+                stream.skip(4)
+                yield Piece(self._source, position, stream.read(size))
+
+    def _problem_of_record(self, head: bytes, size: int) -> str | None:
+        stream, end = self._stream, 4 + size
+        if len(head) < 4 or (len(head) < _RECORD_START_BYTES and not stream.has(end) and not head[0]):
+            return "it is cut off"
+        if head[:4] == _EMPTY_RECORD:
+            return None if self._is_boundary(4) else _NOT_PROFILES
+        if not _RECORD_START.match(head):
+            return _NOT_PROFILES
+        if not stream.has(end):
+            return f"it is cut off, or its length of {size} bytes is damaged"
+        if not self._is_boundary(end) and self._has_record_inside(end):
+            return "it is cut off, and the next record begins inside it"
+        return None
+
+    def _is_boundary(self, offset: int) -> bool:
+        following = self._stream.peek(_RECORD_START_BYTES, offset)
+        return not following or bool(_RECORD_START.match(following))
+
+    def _has_record_inside(self, end: int) -> bool:
+        offset = 0
+        while match := self._stream.find(_RECORD_START, offset + 1, end + _RECORD_START_BYTES):
+            offset = self._stream.offset_of(match)[0]
+            if offset < end and self._is_whole_record(offset):
+                return True
+        return False
+
+    def _skip_to_record(self) -> None:
+        self._stream.skip(1)
+        while self._stream.skip_to(_RECORD_START, _RECORD_START_BYTES) and not self._is_whole_record(0):
+            self._stream.skip(1)
+
+    def _is_whole_record(self, offset: int) -> bool:
+        """Stricter than a record that is where one belongs, since any bytes may begin like one."""
+        head = self._stream.peek(_DOCUMENT_START_BYTES, offset)
+        start, payload = offset + 4, head[4:]
+        end = start + int.from_bytes(head[:4])
+        if payload[0] in _OTLP_TAGS:
+            return end - start > _DOCUMENT_START_BYTES and self._walk_fields(start, end, _OTLP_TAGS) == end
+        return bool(compression_of(payload) or re.match(_TOP_KEY, payload))
+
+    def _documents(self, encoding: str) -> Iterator[Piece | Damage]:
+        stream, line = self._stream, 1
+        if not encoding.startswith("utf-8"):
+            stream = Stream(text.encode() for text in codecs.iterdecode(stream.rest(), encoding, "replace"))
+        while stream.has(1):
+            size = _distance_to_document(stream)
+            text = stream.read(size)
+            if size > MOST_RECORD_BYTES:
+                yield Damage(self._source, f"line {line}", TOO_LARGE)
+                line += text.count(b"\n")
+                while (size := _distance_to_document(stream)) > MOST_RECORD_BYTES:
+                    line += stream.read(size).count(b"\n")
+                text = stream.read(size)
+            else:
+                yield Piece(self._source, f"line {line}", text, line)
+            line += text.count(b"\n")
+
+
+def _distance_to_document(stream: Stream) -> int:
+    """To the next one after this, or at least to the end. Gives up beyond the largest record."""
+    for start in range(1, MOST_RECORD_BYTES + 2, CHUNK_BYTES):
+        end = start + CHUNK_BYTES + _DOCUMENT_START_BYTES
+        if match := stream.find(_DOCUMENT_START, start, end):
+            return stream.offset_of(match)[0]
+        if not stream.has(end):
+            return len(stream.peek(end))
+    return start

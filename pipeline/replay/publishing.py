@@ -1,0 +1,54 @@
+"""`replay --publish`: the batches go to the configured exporter, the way that `run` sends them."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+
+from pipeline.config.root import Config
+from pipeline.ends import Deliver, Record, Refused
+from pipeline.replay.pieces import Job, Piece
+from pipeline.replay.worker import Result, batches_of, open_rewriter
+from pipeline.report import ExecutableReport
+from pipeline.run import open_delivery
+from pipeline.telemetry.health import Health
+from stages.full.filtering import Filter
+
+_MOST_IN_FLIGHT = 16
+_ERROR_HEADER = "symbolizer.error"
+
+
+async def publish(
+    config: Config, wanted: Filter, jobs: AsyncIterator[Job], take: Callable[[Result], None]
+) -> list[ExecutableReport]:
+    # The input is still where it was, so a refusal is reported instead of stored again.
+    config = config.model_copy(update={"dead_letter": None})
+    sending: deque[asyncio.Task[Result]] = deque()
+    async with open_rewriter(config.symbolizer) as rewriter, open_delivery(config, rewriter, Health()) as deliver:
+        try:
+            async for job in jobs:
+                left_out = Result()
+                for piece in batches_of(job, wanted, left_out):
+                    # Delivery keeps the order of a partition's records. Others keep theirs by going one at a time.
+                    while len(sending) >= (_MOST_IN_FLIGHT if piece.origin else 1):
+                        take(await sending.popleft())
+                    sending.append(asyncio.create_task(_send(deliver, piece)))
+                take(left_out)
+            while sending:
+                take(await sending.popleft())
+        finally:
+            for task in sending:
+                task.cancel()
+            await asyncio.gather(*sending, return_exceptions=True)
+        return rewriter.report()
+
+
+async def _send(deliver: Deliver, piece: Piece) -> Result:
+    headers = tuple(header for header in piece.headers if header[0] != _ERROR_HEADER)  # it is a dead letter no more
+    try:
+        ack = await deliver(Record(piece.data, piece.key, headers, piece.origin))
+    except Refused as refusal:
+        return Result(damage=[piece.damaged(f"it was refused: {refusal}")])
+    if ack.rejected_profiles:
+        problem = f"the backend rejected {ack.rejected_profiles} of its profiles: {ack.message}"
+        return Result(damage=[piece.damaged(problem)], batches=1)
+    return Result(batches=1)

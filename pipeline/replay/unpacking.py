@@ -1,0 +1,76 @@
+"""From one stored record, in any form, to OTLP protobuf."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from pipeline.replay.framing import MOST_RECORD_BYTES, TOO_LARGE, is_json
+from pipeline.replay.pieces import Damage, Piece
+from pipeline.replay.stream import Stream, compression_of, decompress
+from stages.errors import MalformedBatch
+from stages.formats.otlp_json import DECODER, as_text, from_document, not_json
+from stages.formats.pprof_reader import from_pprof
+from stages.formats.signals import Content, identify
+from stages.full.decoder import check_samples
+
+# Brackets and commas are what `jq -s` puts around documents. Joined files leave byte-order marks in the middle.
+_BETWEEN_DOCUMENTS = re.compile(r"[\s\ufeff\x1a\x1e\[\],]*")
+
+
+def unpack(piece: Piece) -> Iterator[Piece | Damage]:
+    try:
+        data = _decompressed(piece.data)
+        if piece.line or is_json(data):
+            yield from _documents(piece, data.decode(errors="surrogateescape") if piece.line else as_text(data))
+        elif identify(data) is Content.PPROF:
+            yield piece._replace(data=from_pprof(data))
+        else:
+            check_samples(data)
+            yield piece._replace(data=data)
+    except MalformedBatch as error:
+        yield piece.damaged(str(error))
+
+
+def _decompressed(data: bytes) -> bytes:
+    def refuse(_: int, problem: str) -> None:
+        raise MalformedBatch(problem)
+
+    if not (compression := compression_of(data)):
+        return data
+    content = bytearray()
+    for chunk in decompress(Stream(iter([data])), compression, refuse):
+        content += chunk
+        if len(content) > MOST_RECORD_BYTES:
+            raise MalformedBatch(TOO_LARGE)
+    return bytes(content)
+
+
+def _documents(piece: Piece, text: str) -> Iterator[Piece | Damage]:
+    line, counted, at = piece.line, 0, 0
+    while (at := _after_separators(text, at)) < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        position = f"line {line}" if piece.line else piece.position
+        try:
+            document, at = DECODER.raw_decode(text, at)
+            yield piece._replace(position=position, data=from_document(document))
+        except MalformedBatch as error:
+            yield Damage(piece.source, position, str(error))
+            if type(document) is not dict:
+                return
+        except (ValueError, ArithmeticError, RecursionError) as error:
+            yield Damage(piece.source, position, _syntax_problem(error, piece.line))
+            return
+
+
+def _after_separators(text: str, at: int) -> int:
+    match = _BETWEEN_DOCUMENTS.match(text, at)
+    return match.end() if match else at
+
+
+def _syntax_problem(error: Exception, first_line: int) -> str:
+    if not (first_line and isinstance(error, json.JSONDecodeError)):
+        return str(not_json(error))
+    if not error.doc[error.pos :].strip() or error.msg.startswith("Unterminated") or error.doc[error.pos] in "\r\n":
+        return "its JSON is cut off"
+    place = f"line {first_line + error.lineno - 1}, column {error.colno}"
+    return f"it is not OTLP profiles or pprof, nor valid JSON ({error.msg.removesuffix(' at')} at {place})"

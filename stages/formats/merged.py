@@ -1,0 +1,169 @@
+"""Many batches added up into one profile, which pprof, folded stacks and the flame graph are all written from."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from stages.formats.numbering import Numbering
+from stages.full.attributes import Scalar, Texts, entry
+from stages.full.decoder import decode_fully, profiles_of
+from stages.mappings import Attributes
+from symbolizer.identity import ExecutableId
+
+Labels = tuple[tuple[str, Scalar, str], ...]  # key, value, unit
+Stack = tuple[int, ...]  # positions in `Merged.locations`, leaf first
+
+
+class SampleType(NamedTuple):
+    name: str
+    unit: str
+    period_type: str  # samples of CPU time and of wall time are both called "samples"
+    period_unit: str
+
+    def preference(self) -> tuple[bool, bool, "SampleType"]:
+        """CPU time comes first."""
+        return self.name not in ("samples", "cpu"), self.period_type != "cpu" or self.name != "samples", self
+
+
+class File(NamedTuple):
+    path: str = ""
+    ids: ExecutableId = ExecutableId()
+    memory_start: int = 0
+    memory_limit: int = 0
+    file_offset: int = 0
+
+
+class Frame(NamedTuple):
+    name: str
+    system_name: str
+    file: str
+    start_line: int
+    line: int
+    column: int
+
+
+class Location(NamedTuple):
+    file: File = File()
+    address: int = 0
+    frames: tuple[Frame, ...] = ()  # innermost first
+    kind: str = ""  # such as native, go, kernel or jvm
+
+    @property
+    def stand_in(self) -> str:
+        """What to show when it has no frames. Its address is left out, so that a file's unnamed frames add up."""
+        name = posixpath.basename(self.file.path) or ("" if self.kind == "native" else self.kind) or "unknown"
+        return name if name.startswith("[") else f"[{name}]"
+
+
+class Merged:
+    """Its size follows the distinct stacks and labels, not the length of the input."""
+
+    def __init__(self, *, with_labels: bool) -> None:
+        """Without labels, a sample keeps only its process's name."""
+        self._with_labels = with_labels
+        self.locations: Numbering[Location] = Numbering()
+        self.totals: dict[SampleType, Counter[tuple[Stack, Labels]]] = {}
+        self.periods: dict[SampleType, set[int]] = {}
+        self.times: tuple[int, ...] = ()  # the earliest start and the latest end, once there are any
+
+    def add(self, message: bytes) -> None:
+        """Raises MalformedBatch, having added nothing."""
+        batch = decode_fully(message)
+        reader = _Reader(batch.dictionary, self.locations)
+        texts, known_labels = reader.texts, dict[Labels, Labels]()
+        for resource, profile in profiles_of(batch):
+            if not profile.samples:
+                continue
+            kinds = profile.sample_type, profile.period_type
+            kind = SampleType(*(texts.string(at) for one in kinds for at in (one.type_strindex, one.unit_strindex)))
+            totals = self.totals.setdefault(kind, Counter())
+            self.periods.setdefault(kind, set()).add(profile.period)
+            if profile.time_unix_nano:
+                self._cover(profile.time_unix_nano, profile.time_unix_nano + profile.duration_nano)
+            shared = [(key, value, "") for key, value in texts.pairs(resource.attributes).items()]
+            shared += texts.with_units(profile.attribute_indices)
+            for sample in profile.samples:
+                labels = self._labels(shared + texts.with_units(sample.attribute_indices) + reader.link(sample))
+                weight = sum(sample.values) if sample.values else len(sample.timestamps_unix_nano)
+                totals[reader.stack(sample.stack_index), known_labels.setdefault(labels, labels)] += weight
+
+    def absorb(self, other: "Merged") -> None:
+        position = [self.locations[location] for location in other.locations]
+        for kind, theirs in other.totals.items():
+            totals = self.totals.setdefault(kind, Counter())
+            for (stack, labels), weight in theirs.items():
+                totals[tuple(map(position.__getitem__, stack)), labels] += weight
+            self.periods.setdefault(kind, set()).update(other.periods[kind])
+        self._cover(*other.times)
+
+    def sample_types(self) -> dict[SampleType, str]:
+        """Each with a name that no other has, the most telling one first."""
+        names = Counter(kind.name for kind in self.totals)
+        return {
+            kind: (kind.name if names[kind.name] == 1 else "_".join(filter(None, kind))) or "unknown"
+            for kind in sorted(self.totals, key=SampleType.preference)
+        }
+
+    def stacks(self, kind: SampleType) -> Iterator[tuple[str, Stack, int]]:
+        """`(process, stack, weight)`, for the outputs that are drawn and so cannot show a weight below 1."""
+        for (stack, labels), weight in self.totals[kind].items():
+            if weight > 0:
+                yield _process_of({key: value for key, value, _ in labels}), stack, weight
+
+    def _labels(self, attributes: list[tuple[str, Scalar, str]]) -> Labels:
+        if self._with_labels:
+            return tuple(label for _, label in sorted({label[0]: label for label in attributes}.items()))
+        return (("process.executable.name", _process_of({key: value for key, value, _ in attributes}), ""),)
+
+    def _cover(self, *times: int) -> None:
+        if times:
+            self.times = min(self.times + times), max(self.times + times)
+
+
+def _process_of(attributes: Mapping[str, Scalar]) -> str:
+    path = str(attributes.get("process.executable.path", ""))
+    return str(
+        attributes.get("process.executable.name") or posixpath.basename(path) or attributes.get("service.name", "")
+    )
+
+
+class _Reader:
+    """One batch's dictionary, by value. Index 0 means unknown, and so does one that dangles."""
+
+    def __init__(self, dictionary: Any, locations: Numbering[Location]) -> None:
+        self.texts, self._dictionary, self._locations = Texts(dictionary), dictionary, locations
+        attributes = Attributes(dictionary.attribute_table, dictionary.string_table[:])
+        self._files = [self._file(mapping, attributes) for mapping in dictionary.mapping_table]
+        self._files[:1] = [File()]
+        self._functions = [self._function(function) for function in dictionary.function_table]
+        self._positions: dict[int, int] = {}
+
+    def stack(self, index: int) -> Stack:
+        stack = entry(self._dictionary.stack_table, index)
+        return () if stack is None else tuple(map(self._position, stack.location_indices[:]))
+
+    def link(self, sample: Any) -> list[tuple[str, Scalar, str]]:
+        link = entry(self._dictionary.link_table, sample.link_index) if sample.link_index else None
+        return [] if link is None else [("trace_id", link.trace_id.hex(), ""), ("span_id", link.span_id.hex(), "")]
+
+    def _position(self, index: int) -> int:
+        if index not in self._positions:
+            location = entry(self._dictionary.location_table, index)
+            self._positions[index] = self._locations[Location() if location is None else self._location(location)]
+        return self._positions[index]
+
+    def _location(self, location: Any) -> Location:
+        lines = ((entry(self._functions, line.function_index), line) for line in location.lines)
+        frames = tuple(Frame(*function, line.line, line.column) for function, line in lines if function and function[0])
+        kind = str(self.texts.indexed(location.attribute_indices).get("profile.frame.type", ""))
+        return Location(entry(self._files, location.mapping_index) or File(), location.address, frames, kind)
+
+    def _function(self, function: Any) -> tuple[str, str, str, int]:
+        indices = function.name_strindex, function.system_name_strindex, function.filename_strindex
+        name, system_name, file = map(self.texts.string, indices)
+        return name or system_name or file, system_name, file, function.start_line
+
+    def _file(self, mapping: Any, attributes: Attributes) -> File:
+        path, ids = self.texts.string(mapping.filename_strindex), attributes.executable_of(mapping) or ExecutableId()
+        return File(path, ids, mapping.memory_start, mapping.memory_limit, mapping.file_offset)
