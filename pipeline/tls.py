@@ -4,7 +4,7 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,10 +30,10 @@ class Pems(NamedTuple):
 class Credentials:
     """The newest usable contents of a `tls` section's files. Raises `UsageError` if they are unusable at the start."""
 
-    def __init__(self, config: TlsConfig) -> None:
-        self._config = config
+    def __init__(self, config: TlsConfig, protocols: Sequence[str] = ()) -> None:
+        self._config, self._protocols = config, protocols
         self.pems = self._read(None)
-        self.context = _build_context(config, self.pems)
+        self.context = _build_context(config, self.pems, protocols)
         self._looked_at = time.monotonic()
 
     def refresh(self) -> bool:
@@ -45,7 +45,7 @@ class Credentials:
             pems = self._read(self.pems)
             if pems == self.pems:
                 return False
-            self.context, self.pems = _build_context(self._config, pems), pems
+            self.context, self.pems = _build_context(self._config, pems, self._protocols), pems
         except UsageError as error:
             log.warning("Keeping the TLS certificates in use, since the new ones do not work: %s", error)
             return False
@@ -85,21 +85,21 @@ class _RenewingContext(ssl.SSLContext):
         return self.credentials.context
 
 
-def client_context(config: ClientTlsConfig | None) -> ssl.SSLContext | None:
-    """None means plain text. Raises `UsageError` for unusable files."""
+def client_context(config: ClientTlsConfig | None, protocols: Sequence[str] = ()) -> ssl.SSLContext | None:
+    """None means plain text. `protocols` are offered by ALPN. Raises `UsageError` for unusable files."""
     if config is None or not config.enabled:
         return None
     context = _RenewingContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.credentials, context.server_name = Credentials(config), config.server_name_override
+    context.credentials, context.server_name = Credentials(config, protocols), config.server_name_override
     return context
 
 
-def server_context(config: ServerTlsConfig | None) -> ssl.SSLContext | None:
-    """None means plain text. Raises `UsageError` for unusable files."""
+def server_context(config: ServerTlsConfig | None, protocols: Sequence[str] = ()) -> ssl.SSLContext | None:
+    """None means plain text. `protocols` are offered by ALPN. Raises `UsageError` for unusable files."""
     if config is None:
         return None
     context = _RenewingContext(ssl.PROTOCOL_TLS_SERVER)
-    context.credentials = Credentials(config)
+    context.credentials = Credentials(config, protocols)
     return context
 
 
@@ -117,7 +117,7 @@ def _read_pem(key: str, path: Path | None, text: SecretStr | None) -> bytes:
     return content.removeprefix(b"\xef\xbb\xbf")
 
 
-def _build_context(config: TlsConfig, pems: Pems) -> ssl.SSLContext:
+def _build_context(config: TlsConfig, pems: Pems, protocols: Sequence[str]) -> ssl.SSLContext:
     is_server = isinstance(config, ServerTlsConfig)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version, context.maximum_version = _VERSIONS[config.min_version], _VERSIONS[config.max_version]
@@ -126,6 +126,8 @@ def _build_context(config: TlsConfig, pems: Pems) -> ssl.SSLContext:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if config.include_system_ca_certs_pool or not (is_server or pems.authorities):
         context.set_default_verify_paths()
+    if protocols:
+        context.set_alpn_protocols(protocols)
     if pems.authorities:
         _trust(context, pems.authorities, is_server)
     if pems.certificate:

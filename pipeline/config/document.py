@@ -82,7 +82,7 @@ class Document:
         section = section_of(annotation)
         if section:
             self.sections[path] = section
-        values = {}
+        values: dict[str, Any] = {}
         for name, (key, child) in self._entries(node, bool(section and section.holds_components), path).items():
             here = (*path, name)
             self.lines[here] = self._line(key)

@@ -14,6 +14,7 @@ from pipeline.config.symbolizer import SymbolizerConfig
 from pipeline.config.telemetry import TelemetryConfig
 
 Problem = tuple[tuple[str, ...], str]
+_DEAD_LETTER_TOPIC = ("dead_letter", "kafka", "topic")
 
 
 class Ends(Section):
@@ -96,10 +97,9 @@ class Config(Section):
         if self.dead_letter and not (self.dead_letter.kafka.brokers or exporter or receiver):
             yield ("dead_letter", "kafka", "brokers"), "this key is required when neither end is Kafka"
         elif self.dead_letter:
-            key, dead = ("dead_letter", "kafka", "topic"), self.dead_letter.kafka.as_exporter(exporter or receiver)
-            written[key] = dead
+            dead = written[_DEAD_LETTER_TOPIC] = self.dead_letter.kafka.as_exporter(exporter or receiver)
             if exporter and _share_a_broker(exporter, dead) and exporter.profiles.topic == dead.profiles.topic:
-                yield key, "this is the output topic too, so dead letters could not be told apart"
+                yield _DEAD_LETTER_TOPIC, "this is the output topic too, so dead letters could not be told apart"
         for key, writer in written.items():
             if receiver and _share_a_broker(receiver, writer) and writer.profiles.topic in receiver.profiles.topics:
                 yield key, "the receiver reads this topic, so records would go round for ever"

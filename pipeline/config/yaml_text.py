@@ -6,7 +6,7 @@ import re
 
 import yaml
 from yaml.composer import Composer, ComposerError
-from yaml.cyaml import CParser
+from yaml.cyaml import CParser  # type: ignore[attr-defined]
 from yaml.resolver import Resolver
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Mistake(Exception):
         self.line = line
 
 
-class _Reader(Composer, CParser, Resolver):  # type: ignore[misc]
+class _Reader(Composer, CParser, Resolver):
     """libyaml's parser, which reads tabs as Go's does, under Python's composer, which deep nesting cannot crash."""
 
     def __init__(self, text: str) -> None:

@@ -19,7 +19,7 @@ PROFILES_GATE = "--feature-gates=service.profilesSupport"
 
 
 def collector_binary():
-    """A stripped Go program of 70 MB. The first build takes about three minutes."""
+    """A stripped Go program. The first build takes about three minutes."""
 
     def build(directory):
         command = [need("go"), "build", "-buildvcs=false", "-ldflags=-s -w", "-o", directory / "otelcol", "."]
