@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from symbolizer.reasons import Reason
+
 GIB = 1 << 30
 
 
@@ -18,10 +20,15 @@ class Settings:
     build_timeout: float = 600.0
     retry_missing: float = 300.0
     retry_failed: float = 60.0
-    retry_malformed: float = 86400.0
+    retry_malformed: float = 3600.0
     retry_too_large: float = 86400.0
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0")
+
+    def retry_after(self, reason: Reason) -> float:
+        """How long a miss is remembered, unless it is a passing failure."""
+        periods = {Reason.MALFORMED: self.retry_malformed, Reason.TOO_LARGE: self.retry_too_large}
+        return periods.get(reason, self.retry_missing)

@@ -10,8 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJson
 
 from pipeline.config.base import ByteSize, Duration, Section
 from pipeline.config.tls import ClientTlsConfig
-from symbolizer.settings import Settings
 from symbolizer.reasons import NameStyle
+from symbolizer.settings import Settings
 
 _DEFAULT = Settings()
 
@@ -117,14 +117,14 @@ class CacheConfig(Section):
 
 
 class PoolConfig(Section):
-    max_handles: int = Field(_DEFAULT.max_handles, gt=0)
+    max_handles: int = Field(default=_DEFAULT.max_handles, gt=0)
     """How many indexes stay open. Each takes one file descriptor."""
     max_mapped_bytes: ByteSize = _DEFAULT.max_mapped_bytes
     """How many bytes of indexes stay mapped."""
 
 
 class BuildsConfig(Section):
-    max_concurrent: int | None = Field(None, gt=0)
+    max_concurrent: int | None = Field(default=None, gt=0)
     """How many indexes are built at once. By default one for each core, up to 4."""
     max_memory_bytes: ByteSize | None = None
     """Memory for all builds together. By default, what the container's limit leaves."""

@@ -1,0 +1,133 @@
+"""Makes the pool that the `symbolizer` section and the command line describe."""
+
+import logging
+import os
+import resource
+import tempfile
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from pipeline.config.symbolizer import (
+    DebuginfodConfig,
+    DirectoryConfig,
+    SourceConfig,
+    StoreConfig,
+    SymbolizerConfig,
+    check_http_url,
+    check_store_url,
+)
+from pipeline.errors import UsageError
+from pipeline.tls import client_context
+from symbolizer.cache import default_directory
+from symbolizer.pool import Pool
+from symbolizer.settings import Settings
+from symbolizer.sources.base import Source
+from symbolizer.sources.directory import DirectorySource
+
+log = logging.getLogger(__name__)
+
+_DESCRIPTORS_WANTED = 1 << 16
+
+
+def with_overrides(
+    config: SymbolizerConfig,
+    *,
+    symbols: Iterable[Path | str] = (),
+    debuginfod: Iterable[str] = (),
+    stores: Iterable[str] = (),
+    cache_dir: Path | str | None = None,
+) -> SymbolizerConfig:
+    """Puts the command line's sources before the file's: directories, then stores, then debuginfod servers."""
+    sources = []
+    for path in symbols:
+        if not os.path.exists(path):
+            raise UsageError(f"--symbols {path}: no such directory")
+        sources.append(SourceConfig(directory=DirectoryConfig(path=Path(path))))
+    with _blaming("--store"):
+        sources += [SourceConfig(store=StoreConfig(url=check_store_url(url))) for url in stores]
+    with _blaming("--debuginfod"):
+        if urls := [SecretStr(check_http_url(url)) for url in debuginfod]:
+            sources.append(SourceConfig(debuginfod=DebuginfodConfig(urls=urls)))
+    cache = config.cache.model_copy(update={"directory": Path(cache_dir)}) if cache_dir else config.cache
+    return config.model_copy(update={"sources": [*sources, *config.sources], "cache": cache})
+
+
+@asynccontextmanager
+async def open_pool(config: SymbolizerConfig, first: Iterable[Source] = ()) -> AsyncIterator[Pool]:
+    """The sources in `first` are asked before the configured ones. Raises `UsageError`."""
+    _allow_descriptors(2 * config.pool.max_handles)
+    sources = [*first, *(source for section in config.sources for source in _sources(section))]
+    distinct = {source.name: source for source in reversed(sources)}
+    sources = [source for source in sources if distinct[source.name] is source]
+    directory, settings = config.cache.directory or default_directory(), _settings(config)
+    async with AsyncExitStack() as stack:
+        try:
+            pool = await stack.enter_async_context(Pool(sources, directory, settings))
+        except OSError as error:
+            problem = f"cannot use {directory} as the cache: {error.strerror}"
+            if config.cache.directory:
+                raise UsageError(problem) from error
+            log.warning("Indexes will not be kept, since we %s", problem)
+            temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="otlp-symbolizer-"))
+            pool = await stack.enter_async_context(Pool(sources, temporary, settings))
+        yield pool
+
+
+def _sources(section: SourceConfig) -> list[Source]:
+    """The remote kinds are imported on use: their clients are slow to load."""
+    if section.directory:
+        return [DirectorySource(section.directory.path)]
+    if store := section.store:
+        from symbolizer.sources.store import StoreSource
+
+        with _blaming("the symbol store"):
+            return [StoreSource(store.url, _revealed(store.options), share_indexes=store.share_indexes)]
+    if servers := section.debuginfod:
+        from symbolizer.sources.debuginfod import DebuginfodSource
+
+        headers, tls = _revealed(servers.headers), client_context(servers.tls)
+        proxy = servers.proxy_url.get_secret_value() if servers.proxy_url else None
+        with _blaming("debuginfod"):
+            return [
+                DebuginfodSource(url.get_secret_value(), headers=headers, tls=tls, proxy=proxy, timeout=servers.timeout)
+                for url in servers.urls
+            ]
+    return []
+
+
+def _settings(config: SymbolizerConfig) -> Settings:
+    return Settings(
+        max_handles=config.pool.max_handles,
+        max_mapped_bytes=config.pool.max_mapped_bytes,
+        cache_max_bytes=config.cache.max_bytes,
+        max_file_bytes=config.builds.max_file_bytes,
+        max_builds=config.builds.max_concurrent,
+        build_memory_bytes=config.builds.max_memory_bytes,
+        build_timeout=config.builds.timeout,
+        retry_missing=config.retry_after.missing,
+        retry_failed=config.retry_after.failed,
+        retry_malformed=config.retry_after.malformed,
+        retry_too_large=config.retry_after.too_large,
+    )
+
+
+def _revealed(secrets: dict[str, SecretStr]) -> dict[str, str]:
+    return {name: value.get_secret_value() for name, value in secrets.items()}
+
+
+def _allow_descriptors(needed: int) -> None:
+    """Each open index takes one, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(max(needed, _DESCRIPTORS_WANTED), hard)), hard))
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UsageError(f"{what}: {error}") from None

@@ -1,0 +1,203 @@
+"""Files that appear whole or not at all, bounded in bytes across all the processes that share them.
+
+A file's access time says when it was last used. Deleting one harms no process that has it mapped.
+"""
+
+import dataclasses
+import errno
+import hashlib
+import itertools
+import json
+import os
+import re
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from symbolizer.cache.locks import try_lock, turn, wait_for_lock
+from symbolizer.index.layout import BUILDER_VERSION
+
+_KEY = re.compile(r"[0-9a-f]{64}")
+_SCRATCH = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}\.lock")
+_BLOCK = 4096
+_TRIM_TO = 0.9  # leaves room, so that a full cache is not listed again for every new file
+_ABANDONED_AFTER_SECONDS = 10.0
+_TALLY_WAIT_SECONDS = 2.0
+
+
+class Shelf(StrEnum):
+    INDEXES = "indexes"
+    POINTERS = "pointers"  # from an executable's ids to its best index
+    CATALOGS = "catalogs"  # what each file of a symbol directory is
+
+
+def default_directory() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "otlp-symbolizer"
+
+
+def key_of(*parts: object) -> str:
+    """A file name for these values, which differs between builder versions."""
+    return hashlib.sha256(json.dumps([BUILDER_VERSION, *parts]).encode()).hexdigest()
+
+
+class DiskCache:
+    """Its methods block, and may be called from any thread."""
+
+    def __init__(self, directory: Path, max_bytes: int) -> None:
+        self.directory, self.max_bytes = directory.absolute(), max_bytes
+        self.used_bytes = 0
+        self._scratch = self.directory / "scratch" / secrets.token_hex(8)
+        self._scratch_lock: int | None = None
+        self._scratch_mutex = threading.Lock()
+        self._numbers = itertools.count()
+
+    def open(self) -> None:
+        """Raises OSError if the directory cannot be written, unless that is because the disk is full."""
+        try:
+            self.new_file()
+            with self._tally():
+                self._trim(0)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+
+    def close(self) -> None:
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._release_scratch()
+
+    def path(self, shelf: Shelf, key: str) -> Path:
+        return self.directory / shelf / key
+
+    def new_file(self) -> Path:
+        """An unused path from which a file can be published. It does not outlast this process for long."""
+        with self._scratch_mutex:
+            if self._scratch_lock is None or not self._scratch.is_dir():  # someone may have emptied the cache
+                self._release_scratch()
+                self._scratch.mkdir(parents=True, exist_ok=True)
+                self._scratch_lock = os.open(self._scratch / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+                try_lock(self._scratch_lock)
+        return self._scratch / str(next(self._numbers))
+
+    def turn_to_build(self, key: str, seconds: float) -> AbstractAsyncContextManager[None]:
+        self._scratch.parent.mkdir(parents=True, exist_ok=True)
+        return turn(self._scratch.parent / f"{key}.lock", seconds)
+
+    def publish(self, finished: Path, shelf: Shelf, key: str) -> bool:
+        """Moves a file in, making room for it. False if it is larger than the whole cache."""
+        size, target = _on_disk(finished.stat().st_size), self.path(shelf, key)
+        if size > self.max_bytes:
+            return False
+        target.parent.mkdir(exist_ok=True)
+        with self._tally():
+            if self.used_bytes + size > self.max_bytes:
+                self._trim(size)
+            with suppress(FileNotFoundError):
+                size -= _on_disk(target.stat().st_size)
+            mark_used(finished)
+            finished.replace(target)
+            self.used_bytes += size
+        return True
+
+    def remove(self, shelf: Shelf, key: str) -> None:
+        path = self.path(shelf, key)
+        with suppress(OSError), self._tally():
+            size = _on_disk(path.stat().st_size)
+            path.unlink()
+            self.used_bytes = max(0, self.used_bytes - size)
+
+    def write_json(self, shelf: Shelf, key: str, value: object) -> None:
+        path = self.new_file()
+        try:
+            path.write_text(json.dumps(value, separators=(",", ":"), default=_fields))
+            self.publish(path, shelf, key)
+        finally:
+            path.unlink(missing_ok=True)
+
+    def read_json(self, shelf: Shelf, key: str) -> Any:
+        """None if the file is missing or damaged."""
+        path = self.path(shelf, key)
+        try:
+            value = json.loads(path.read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return None
+        mark_used(path)
+        return value
+
+    def _release_scratch(self) -> None:
+        if self._scratch_lock is not None:
+            os.close(self._scratch_lock)
+            self._scratch_lock = None
+
+    @contextmanager
+    def _tally(self) -> Iterator[None]:
+        """Holds the count of used bytes that all processes keep together, so that none has to list the files."""
+        descriptor = os.open(self.directory / "used-bytes", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            wait_for_lock(descriptor, _TALLY_WAIT_SECONDS)
+            if (text := os.pread(descriptor, 20, 0)).isdigit():
+                self.used_bytes = int(text)
+            else:
+                self._trim(0)
+            yield
+            with suppress(OSError):  # on a full disk the next process counts for itself
+                os.pwrite(descriptor, b"%020d" % self.used_bytes, 0)
+        finally:
+            os.close(descriptor)
+
+    def _trim(self, room: int) -> None:
+        self._remove_abandoned_scratch()
+        files = sorted(self._files())
+        used = sum(size for _, size, _ in files)
+        goal = used if used + room <= self.max_bytes else self.max_bytes * _TRIM_TO - room
+        for _, size, path in files:
+            if used <= goal:
+                break
+            with suppress(OSError):
+                os.unlink(path)
+                used -= size
+        self.used_bytes = used
+
+    def _files(self) -> Iterator[tuple[int, int, str]]:
+        for shelf in Shelf:
+            for entry in _ours(self.directory / shelf, _KEY):
+                with suppress(OSError):
+                    status = entry.stat()
+                    yield status.st_atime_ns, _on_disk(status.st_size), entry.path
+
+    def _remove_abandoned_scratch(self) -> None:
+        """A process that was killed leaves its downloads behind, and holds their lock no more."""
+        for entry in _ours(self._scratch.parent, _SCRATCH):
+            with suppress(OSError):
+                if entry.name == self._scratch.name or time.time() - entry.stat().st_mtime < _ABANDONED_AFTER_SECONDS:
+                    continue
+                with open(os.path.join(entry.path, "lock") if entry.is_dir() else entry.path, "ab") as lock:
+                    if try_lock(lock.fileno()):
+                        (shutil.rmtree if entry.is_dir() else os.unlink)(entry.path)
+
+
+def mark_used(path: Path) -> None:
+    with suppress(OSError):
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+def _ours(directory: Path, names: re.Pattern[str]) -> list[os.DirEntry[str]]:
+    """Only what we could have written, in case the cache was pointed at a directory that holds other things."""
+    try:
+        with os.scandir(directory) as entries:
+            return [entry for entry in entries if names.fullmatch(entry.name)]
+    except OSError:
+        return []
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

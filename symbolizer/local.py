@@ -1,0 +1,99 @@
+"""The index of a file that is at hand, for callers who have a path and no ids."""
+
+import asyncio
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from symbolizer import child
+from symbolizer.facts import Defect, Role, Unusable
+from symbolizer.identity import ExecutableId
+from symbolizer.index.reader import Index
+from symbolizer.pool import Pool
+from symbolizer.pool.files import sha256_of
+from symbolizer.reasons import Reason
+from symbolizer.sources.base import Findings, NewFile, Offer, Source
+from symbolizer.sources.directory import DirectorySource
+from symbolizer.sources.tree import Signature, signature_of
+
+StrPath = str | os.PathLike[str]
+
+
+class NoSymbols(Exception):
+    """The file gives no index. `reason` says why in a word, and the message in full."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason, self.message = reason, message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class FileSource(Source):
+    """Offers one file, under `ids`."""
+
+    remote = False
+
+    def __init__(self, offer: Offer, signature: Signature) -> None:
+        self.name, self.ids = f"file {offer.location}", offer.facts.ids
+        self._offer, self._signature = offer, signature
+
+    @classmethod
+    async def of(cls, path: StrPath) -> Self:
+        """Raises OSError if it cannot be read, and `NoSymbols` if it is no executable or debug file."""
+        location = os.fspath(path)
+        status = await asyncio.to_thread(os.stat, location)
+        if not (signature := signature_of(location)):
+            raise NoSymbols(Reason.MALFORMED, f"{location}: it is not a regular file")
+        sha256, (facts,) = await asyncio.gather(
+            asyncio.to_thread(sha256_of, Path(location)), child.inspect_files([Path(location)])
+        )
+        if isinstance(facts, Unusable):
+            reason = Reason.SOURCE_UNAVAILABLE if facts.defect is Defect.UNREADABLE else Reason.MALFORMED
+            raise NoSymbols(reason, f"{location}: {facts.detail}")
+        if facts.role not in (Role.EXECUTABLE, Role.DEBUG):
+            raise NoSymbols(Reason.MALFORMED, f"{location}: it only supplements a debug file, so give that file")
+        # The digest stands in for the htlhash. A debug file has none, and two builds can share one.
+        facts = replace(facts, ids=facts.ids._replace(htlhash=sha256))
+        return cls(Offer(facts, location, status.st_size, sha256), signature)
+
+    async def find(self, ids: ExecutableId, new_file: NewFile) -> Findings:
+        return [self._offer]
+
+    async def fetch(self, offer: Offer, new_file: NewFile) -> Path:
+        return Path(offer.location)
+
+    async def still_holds(self, offer: Offer) -> bool:
+        return signature_of(offer.location) == self._signature
+
+
+async def take_index(pool: Pool, file: FileSource) -> Index:
+    """The file's index, which is the caller's to close. `pool` must have `file` among its sources."""
+    async with pool.lease([file.ids]) as answers:
+        answer = answers[file.ids]
+        if isinstance(answer, Reason):
+            status = pool.explain(file.ids)
+            raise NoSymbols(answer, status.detail if status and status.detail else answer.value)
+        return pool.disown(answer)
+
+
+def open_executable(path: StrPath, *, symbols: Iterable[StrPath] = (), cache_dir: StrPath | None = None) -> Index:
+    """The index of an executable or a debug file, from the cache or newly built. Close it, or use `with`.
+
+    Its debug, dwz and split files are looked for in the directories `symbols`. Raises OSError or `NoSymbols`.
+    """
+    directories = [symbols] if isinstance(symbols, str | os.PathLike) else list(symbols)
+    for directory in directories:
+        os.stat(directory)
+
+    async def index() -> Index:
+        file = await FileSource.of(path)
+        async with Pool([file, *map(DirectorySource, directories)], cache_dir) as pool:
+            return await take_index(pool, file)
+
+    with ThreadPoolExecutor(1) as thread:  # the caller may have an event loop of its own, as a notebook does
+        return thread.submit(lambda: asyncio.run(index())).result()

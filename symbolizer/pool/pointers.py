@@ -1,0 +1,42 @@
+"""The cache's record of an executable's best index. It keeps answering after the files have left every source."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from symbolizer.cache import DiskCache, Shelf, key_of
+from symbolizer.facts import FileFacts
+from symbolizer.identity import ExecutableId
+from symbolizer.pool.matching import Rank
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    key: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # the index's
+    rank: Rank
+    witness: FileFacts  # which program it is of
+    source: str
+    stamps: tuple[str, ...]  # of the executable's own files, to see that they are unchanged without reading them
+    notes: tuple[str, ...]  # what it lacks
+
+    @property
+    def is_full(self) -> bool:
+        return self.rank.is_full(self.witness)
+
+
+_POINTER = TypeAdapter(Pointer)
+
+
+def read_pointer(cache: DiskCache, ids: ExecutableId) -> Pointer | None:
+    try:
+        return _POINTER.validate_python(cache.read_json(Shelf.POINTERS, key_of(*ids)))
+    except ValidationError:
+        return None
+
+
+def write_pointer(cache: DiskCache, ids: ExecutableId, pointer: Pointer | None) -> None:
+    if pointer is None:
+        cache.remove(Shelf.POINTERS, key_of(*ids))
+    else:
+        cache.write_json(Shelf.POINTERS, key_of(*ids), pointer)

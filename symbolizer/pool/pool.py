@@ -1,0 +1,272 @@
+"""Leases on indexes, and what is known of each executable that was asked for."""
+
+import asyncio
+import logging
+import os
+import random
+import resource
+import time
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from math import inf
+from pathlib import Path
+from typing import Self
+
+from symbolizer.cache import DiskCache, Shelf, default_directory, key_of, mark_used
+from symbolizer.identity import ExecutableId
+from symbolizer.index.reader import Index
+from symbolizer.pool.acquisition import Acquisition, Outcome, Services
+from symbolizer.pool.builder import Builder
+from symbolizer.pool.entry import Entry
+from symbolizer.pool.handles import Handle, Handles
+from symbolizer.pool.matching import well_formed
+from symbolizer.pool.pointers import Pointer
+from symbolizer.pool.status import ExecutableStatus, PoolStatistics
+from symbolizer.reasons import Reason
+from symbolizer.settings import Settings
+from symbolizer.sources.base import Source, SourceContext
+from symbolizer.sources.guard import GuardedSource
+from symbolizer.sources.inspector import Inspector
+
+log = logging.getLogger(__name__)
+
+MOST_EXECUTABLES = 50_000
+FORGET_AFTER_SECONDS = 3600.0
+FIRST_RETRY_SECONDS = 1.0
+_TIDY_EVERY_SECONDS = 60.0
+
+
+class Lease:
+    """Until its block ends, every index that it gave stays open."""
+
+    __slots__ = ("_executables", "_handles", "_max_wait", "_pool")
+
+    def __init__(self, pool: "Pool", executables: Collection[ExecutableId], max_wait: float | None) -> None:
+        self._pool, self._executables, self._max_wait = pool, executables, max_wait
+        self._handles: list[Handle] = []
+
+    async def __aenter__(self) -> Mapping[ExecutableId, Index | Reason]:
+        answers: dict[ExecutableId, Index | Reason] = {}
+        try:
+            if pending := self._pool._take(self._executables, answers, self._handles):
+                await self._pool._wait_and_take(pending, self._max_wait, answers, self._handles)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return answers
+
+    async def __aexit__(self, *_: object) -> None:
+        handles, self._handles = self._handles, []
+        self._pool._handles.release(handles)
+
+
+class Pool:
+    """Finds, builds and maps the indexes of executables. Enter it with `async with`, and use it on that loop only."""
+
+    def __init__(
+        self,
+        sources: Iterable[Source],
+        cache_dir: str | os.PathLike[str] | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        settings = settings or Settings()
+        self._cache = cache = DiskCache(Path(cache_dir or default_directory()), settings.cache_max_bytes)
+        self._sources = [GuardedSource(source, settings) for source in sources]
+        context = SourceContext(cache, settings.max_file_bytes, Inspector().inspect, self._on_files_changed)
+        self._services = Services(self._sources, context, Builder(cache, self._sources, settings), settings)
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._handles = Handles(min(settings.max_handles, descriptors // 2), settings.max_mapped_bytes)
+        self._entries: OrderedDict[ExecutableId, Entry] = OrderedDict()  # the longest unused first
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._tidier: asyncio.Task[None] | None = None  # runs while the pool is open
+
+    async def __aenter__(self) -> Self:
+        """Raises OSError if the cache directory cannot be written. A full one is not fatal."""
+        await asyncio.to_thread(self._cache.open)
+        for source in self._sources:
+            await source.source.start(self._services.context)
+        self._tidier = asyncio.create_task(self._tidy_for_ever())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        tasks = [*self._tasks, *filter(None, [self._tidier])]
+        self._tidier = None
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        for entry in self._entries.values():
+            entry.cancel_retry()
+            entry.settle()
+        self._entries.clear()
+        self._handles.close()
+        for source in self._sources:
+            await source.source.close()
+        self._cache.close()
+
+    def lease(self, executables: Collection[ExecutableId], max_wait: float | None = None) -> Lease:
+        """`async with` gives each executable's index, or the reason why it has none.
+
+        All callers together wait at most `max_wait` seconds for one executable, from when it was first asked for.
+        After that its answer is `still_indexing` while the work goes on. None waits to the end.
+        """
+        return Lease(self, executables, max_wait)
+
+    def disown(self, index: Index) -> Index:
+        """Internal. Leaves a leased index open for good, for its only user to close."""
+        self._handles.disown(index)
+        return index
+
+    def explain(self, executable: ExecutableId) -> ExecutableStatus | None:
+        """None if it has not been asked for lately."""
+        entry = self._entries.get(executable)
+        return entry.status() if entry else None
+
+    def statistics(self) -> PoolStatistics:
+        handles = self._handles
+        return PoolStatistics(
+            open_handles=len(handles.open),
+            leased_handles=len(handles.open) - len(handles.idle),
+            mapped_bytes=handles.mapped_bytes,
+            max_handles=handles.max_handles,
+            max_mapped_bytes=handles.max_mapped_bytes,
+            cache_bytes=self._cache.used_bytes,
+            cache_max_bytes=self._cache.max_bytes,
+            acquiring=len(self._tasks),
+            builds=dict(self._services.builder.outcomes),
+            source_requests={(s.name, outcome): count for s in self._sources for outcome, count in s.requests.items()},
+        )
+
+    def _take(
+        self, executables: Iterable[ExecutableId], answers: dict[ExecutableId, Index | Reason], held: list[Handle]
+    ) -> list[Entry]:
+        """Answers for each with what there is now, and returns those that are still being looked for."""
+        entries, now, pending = self._entries, time.monotonic(), []
+        for ids in executables:
+            entry = entries.get(ids) or self._add(ids)
+            entries.move_to_end(ids)
+            entry.used_at = now
+            if entry.pointer and (handle := self._handles.take(entry.pointer.key) or self._reopen(entry)):
+                held.append(handle)
+                answers[ids] = handle.index
+            else:
+                answers[ids] = entry.reason
+            if entry.first_look:
+                pending.append(entry)
+        return pending
+
+    async def _wait_and_take(
+        self,
+        pending: list[Entry],
+        max_wait: float | None,
+        answers: dict[ExecutableId, Index | Reason],
+        held: list[Handle],
+    ) -> None:
+        for entry in pending:
+            entry.waiters += 1
+        try:
+            for entry in pending:
+                await entry.wait(max_wait)
+            if self._tidier:
+                self._take([entry.ids for entry in pending], answers, held)
+        finally:
+            self._handles.release([handle for entry in pending for handle in entry.stop_waiting()])
+
+    def _add(self, ids: ExecutableId) -> Entry:
+        if self._tidier is None:
+            raise RuntimeError("the pool is not open: enter it with `async with` first")
+        if len(self._entries) >= MOST_EXECUTABLES:
+            self._forget_oldest()
+        entry = self._entries[ids] = Entry(ids)
+        self._look(entry)
+        return entry
+
+    def _reopen(self, entry: Entry) -> Handle | None:
+        """Maps an evicted index again. If it has left the cache too, the executable is as good as new."""
+        with suppress(OSError):  # the search meets the same error, and reports it
+            if entry.pointer and (index := self._services.builder.indexes.reopen(entry.pointer.key)):
+                return self._handles.add(entry.pointer.key, index)
+        entry.start_afresh()
+        self._look(entry)
+        return None
+
+    def _look(self, entry: Entry) -> None:
+        entry.cancel_retry()
+        entry.look_again = True
+        if entry.task is None and self._tidier:
+            entry.task = asyncio.create_task(self._acquire(entry))
+            self._tasks.add(entry.task)
+            entry.task.add_done_callback(self._tasks.discard)
+
+    async def _acquire(self, entry: Entry) -> None:
+        install = partial(self._install, entry)
+        while entry.look_again:
+            entry.look_again, look = False, entry.first_look
+            try:
+                outcome = await Acquisition(entry.ids, entry.pointer, self._services, install, not look).run()
+            except Exception as error:  # a fault of ours, or of a source's, must not leave batches waiting
+                log.exception("Looking for an executable's symbols failed")
+                outcome = Outcome(Reason.SOURCE_UNAVAILABLE, f"internal error: {type(error).__name__}", {}, failed=True)
+            entry.outcome, entry.reason = outcome, outcome.reason
+            # Files that are changing get one more pass before anyone is told that there is nothing.
+            if look is entry.first_look and not (entry.look_again and outcome.reason is Reason.STILL_INDEXING):
+                entry.settle()
+        entry.task = None
+        self._schedule_retry(entry)
+
+    def _install(self, entry: Entry, pointer: Pointer | None, index: Index | None) -> None:
+        entry.pointer = pointer
+        if pointer is None or index is None:
+            return
+        if handle := self._handles.take(pointer.key):
+            index.close()
+        else:
+            handle = self._handles.add(pointer.key, index)
+        if entry.waiters:
+            entry.kept_for_waiters.append(handle)
+        else:
+            self._handles.release([handle])
+        if pointer.is_full and entry.first_look:
+            entry.first_look.answered.set()
+
+    def _schedule_retry(self, entry: Entry) -> None:
+        if entry.outcome.failed:
+            entry.backoff = min(2 * entry.backoff or FIRST_RETRY_SECONDS, self._services.settings.retry_failed)
+            pause = entry.backoff * random.uniform(0.8, 1)  # so that replicas do not return in step
+        else:
+            entry.backoff, pause = 0, max(entry.outcome.expires - time.monotonic(), 0) + 0.01
+        if pause < inf:
+            entry.retry, entry.next_try = (
+                asyncio.get_running_loop().call_later(pause, self._look, entry),
+                time.time() + pause,
+            )
+
+    def _on_files_changed(self, ids: Collection[str]) -> None:
+        touched = set(ids)
+        for entry in self._entries.values():
+            if entry.task or not touched.isdisjoint(entry.outcome.watched):
+                self._look(entry)
+
+    def _forget_oldest(self) -> None:
+        _, entry = self._entries.popitem(last=False)
+        entry.cancel_retry()
+        entry.settle()
+        if entry.task:
+            entry.task.cancel()
+
+    async def _tidy_for_ever(self) -> None:
+        """Forgets executables that no longer run, and tells the cache which of its files are in use."""
+        while True:
+            since = time.monotonic()
+            await asyncio.sleep(_TIDY_EVERY_SECONDS)
+            long_ago = time.monotonic() - FORGET_AFTER_SECONDS
+            while (oldest := next(iter(self._entries.values()), None)) and oldest.used_at < long_ago:
+                self._forget_oldest()
+            used = [(e.ids, e.pointer.key) for e in self._entries.values() if e.pointer and e.used_at >= since]
+            await asyncio.to_thread(self._mark_used, used)
+
+    def _mark_used(self, used: list[tuple[ExecutableId, str]]) -> None:
+        for ids, key in used:
+            mark_used(self._cache.path(Shelf.POINTERS, key_of(*well_formed(ids))))
+            mark_used(self._cache.path(Shelf.INDEXES, key))

@@ -1,0 +1,1 @@
+"""Where symbol files come from: directories, debuginfod servers and object stores."""

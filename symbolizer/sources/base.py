@@ -1,0 +1,103 @@
+"""What the pool asks of a source. Matching, ranking, checking, retrying and remembering are the pool's work."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from symbolizer.cache import DiskCache
+from symbolizer.facts import FileFacts, Unusable
+from symbolizer.identity import ExecutableId
+from symbolizer.reasons import Reason
+
+# Gives an unused path on the cache's disk. The file is removed when work on this executable ends.
+NewFile = Callable[[], Path]
+
+
+class SourceUnavailable(Exception):
+    """The source could not answer, and may later. The message holds no secret."""
+
+    def __init__(self, message: str, *, retry_at_once: bool = True) -> None:
+        """Asking again at once is no use after a timeout, or when our credentials were refused."""
+        super().__init__(message)
+        self.retry_at_once = retry_at_once
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A file that a source holds."""
+
+    facts: FileFacts
+    location: str  # the source's own name for it, shown to operators
+    size: int
+    sha256: str = ""  # a remote source must give it
+    revision: str = ""  # changes with the content, for a source that gives no `sha256`
+    needs_split: tuple[str, ...] | None = None  # its split units; None when the file must be fetched to find out
+    downloaded: Path | None = None  # where `find` left it, if it had to download the file to know it
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """The source holds something under this id that cannot be used."""
+
+    reason: Reason
+    detail: str
+
+
+Findings = Sequence[Offer | Rejection]
+
+
+@dataclass(frozen=True)
+class SourceContext:
+    cache: DiskCache
+    max_file_bytes: int
+    inspect: Callable[[Path], Awaitable[FileFacts | Unusable]]
+    changed: Callable[[Collection[str]], None]  # reports the ids and split units whose files came, changed or left
+
+
+class Source(ABC):
+    """Any coroutine here but `start` and `close` may raise `SourceUnavailable`, or `OSError` for our own disk."""
+
+    # A remote source's answers are remembered, its downloads are checked, and it stands behind a breaker.
+    remote: ClassVar[bool] = True
+    name: str  # appears in logs and as a metric label, so it holds no secret
+    holds_indexes = False  # whether `fetch_index` is worth calling
+    takes_indexes = False  # whether `publish_index` is
+
+    async def start(self, context: SourceContext) -> None:
+        """Returns at once, and touches no network."""
+        self.context = context
+
+    async def close(self) -> None:  # noqa: B027
+        pass
+
+    def understood(self, ids: ExecutableId) -> ExecutableId:
+        """The part of `ids` that this source can look up. It is not asked when that is nothing."""
+        return ids
+
+    @abstractmethod
+    async def find(self, ids: ExecutableId, new_file: NewFile) -> Findings:
+        """Every file held under any of these ids. A dwz file is asked for by its own GNU id.
+
+        The GNU id and the htlhash are lower-case hexadecimal or empty. The Go id is any short text.
+        """
+
+    async def find_split(self, units: Collection[str], owner: ExecutableId) -> Findings:
+        """The .dwo and .dwp files that may hold these units of the executable `owner`."""
+        return ()
+
+    @abstractmethod
+    async def fetch(self, offer: Offer, new_file: NewFile) -> Path:
+        """The file on this machine. A download stops once it is longer than `offer.size`."""
+
+    async def still_holds(self, offer: Offer) -> bool:
+        """False if a file that `fetch` did not copy has changed since it was offered."""
+        return True
+
+    async def fetch_index(self, key: str, destination: Path) -> bool:
+        """Downloads a finished index, if there is one. `key` is 64 hex digits. The pool checks what arrives."""
+        return False
+
+    async def publish_index(self, key: str, index: Path) -> None:  # noqa: B027
+        """Shares an index that was built here, replacing any under this key."""

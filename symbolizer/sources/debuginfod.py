@@ -1,0 +1,189 @@
+"""One debuginfod server. It knows files by GNU build id only, and can describe one only by sending it."""
+
+import asyncio
+import base64
+import hashlib
+import os
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from cachetools import TTLCache
+from yarl import URL
+
+from symbolizer.facts import Defect, Role, Unusable
+from symbolizer.identity import REDACTED, ExecutableId
+from symbolizer.reasons import Quality, Reason
+from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceContext, SourceUnavailable
+
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 5
+_LONGEST_DOWNLOAD_SECONDS = 900
+_CHUNK = 1 << 20
+# While a better file is looked for, the weak one that we have is downloaded again no more often than this.
+_OFFERS_LAST_SECONDS = 3600
+
+
+class DebuginfodSource(Source):
+    """Asks for `debuginfo`, and for `executable` unless the first answer has everything."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        tls: ssl.SSLContext | None = None,
+        proxy: str | None = None,
+        timeout: float = 15.0,
+    ) -> None:
+        """`timeout` is how long the server may stay silent. Without `proxy`, the usual variables apply."""
+        parsed = URL(url)
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise ValueError("a debuginfod server needs an http or https URL")
+        self._url, self._headers = parsed.with_user(None), dict(headers or {})
+        if parsed.user is not None and "authorization" not in map(str.lower, self._headers):
+            credentials = f"{parsed.user}:{parsed.password or ''}".encode()
+            self._headers["Authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
+        self.name = str(self._url.with_query(None).with_fragment(None)).rstrip("/")
+        self._tls, self._proxy, self._timeout = tls, proxy, timeout
+        self._offers: TTLCache[str, Offer] = TTLCache(10_000, _OFFERS_LAST_SECONDS)
+
+    async def start(self, context: SourceContext) -> None:
+        await super().start(context)
+        self._session = aiohttp.ClientSession(
+            headers={"User-Agent": "otlp-symbolizer"},
+            timeout=aiohttp.ClientTimeout(_LONGEST_DOWNLOAD_SECONDS, connect=self._timeout, sock_read=self._timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def understood(self, ids: ExecutableId) -> ExecutableId:
+        return ExecutableId(ids.gnu)
+
+    async def find(self, ids: ExecutableId, new_file: NewFile) -> Findings:
+        findings = []
+        for kind in ("debuginfo", "executable"):
+            location = f"buildid/{ids.gnu}/{kind}"
+            if found := self._offers.get(location) or await self._examine(location, ids.gnu, new_file()):
+                findings.append(found)
+            if isinstance(found, Offer) and _is_enough(found):
+                break
+        return findings
+
+    async def fetch(self, offer: Offer, new_file: NewFile) -> Path:
+        path = new_file()
+        if await self._download(offer.location, path, offer.size) != offer.sha256:
+            self._offers.pop(offer.location, None)
+            raise SourceUnavailable("it no longer has the file that it sent before", retry_at_once=False)
+        return path
+
+    async def _examine(self, location: str, gnu: str, path: Path) -> Offer | Rejection | None:
+        sha256 = await self._download(location, path, self.context.max_file_bytes)
+        if not isinstance(sha256, str):
+            return sha256
+        facts = await self.context.inspect(path)
+        if isinstance(facts, Unusable):
+            if facts.defect is Defect.UNREADABLE:
+                raise OSError(facts.detail)
+            return Rejection(Reason.MALFORMED, f"{location}: {facts.detail}")
+        if facts.ids.gnu != gnu:
+            return Rejection(Reason.MALFORMED, f"{location}: the file has another build id ({facts.ids.gnu or 'none'})")
+        offer = self._offers[location] = Offer(facts, location, (await asyncio.to_thread(path.stat)).st_size, sha256)
+        return replace(offer, downloaded=path)
+
+    async def _download(self, location: str, path: Path, limit: int) -> str | Rejection | None:
+        """The file's SHA-256, or None if the server has no such file."""
+        too_large = Rejection(Reason.TOO_LARGE, f"{location}: it is over the limit of {limit:,} bytes")
+        try:
+            async with await self._get(location, limit) as response:
+                if response.status == 404:
+                    return None
+                if response.status == 406 or (response.status == 200 and (response.content_length or 0) > limit):
+                    return too_large
+                _check_status(response.status)
+                return await _save(response, path, limit) or too_large
+        except TimeoutError:
+            raise SourceUnavailable(f"no answer within {self._timeout:g} s", retry_at_once=False) from None
+        except aiohttp.ClientError as error:
+            raise _unavailable(error) from None
+
+    async def _get(self, location: str, limit: int) -> aiohttp.ClientResponse:
+        """Follows redirects itself, since aiohttp would carry our headers to another server."""
+        url = (self._url / location).with_query(self._url.query)
+        for _ in range(_MOST_REDIRECTS + 1):
+            is_ours = (url.scheme, url.host, url.port) == (self._url.scheme, self._url.host, self._url.port)
+            headers = {"X-DEBUGINFOD-MAXSIZE": str(limit), **(self._headers if is_ours else {})}
+            response = await self._session.get(
+                url, headers=headers, ssl=self._tls or True, proxy=self._proxy_for(url), allow_redirects=False
+            )
+            if response.status not in _REDIRECTS:
+                return response
+            response.close()
+            url = _redirected(url, response.headers.get("Location", ""))
+        raise SourceUnavailable(f"it redirected more than {_MOST_REDIRECTS} times", retry_at_once=False)
+
+    def _proxy_for(self, url: URL) -> str | None:
+        if self._proxy or proxy_bypass(f"{url.host}:{url.port}"):
+            return self._proxy
+        proxy = getproxies().get(url.scheme)
+        return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _is_enough(offer: Offer) -> bool:
+    facts = offer.facts
+    is_unstripped = facts.role is Role.EXECUTABLE and facts.quality is Quality.LINES_AND_INLINES
+    # Of a Bazel program only the file that ran will do, and that may be the stripped one.
+    return facts.role is Role.DWZ or (is_unstripped and facts.ids.go != REDACTED)
+
+
+def _redirected(url: URL, location: str) -> URL:
+    with suppress(ValueError):
+        target = url.join(URL(location, encoded=True))  # a signed URL must go on exactly as it came
+        if location and target.scheme in ("http", "https"):
+            return target
+    raise SourceUnavailable("it redirected to something that is no http or https URL", retry_at_once=False)
+
+
+def _check_status(status: int) -> None:
+    if status in (401, 403):
+        raise SourceUnavailable(f"it refused us (HTTP {status}): check the source's headers", retry_at_once=False)
+    if status != 200:
+        raise SourceUnavailable(f"it answered HTTP {status}", retry_at_once=status >= 500)
+
+
+async def _save(response: aiohttp.ClientResponse, path: Path, limit: int) -> str | None:
+    """None if it is too large. The limit counts decoded bytes, which no header promises."""
+    digest, size = hashlib.sha256(), 0
+    with path.open("wb") as file:
+        async for chunk in response.content.iter_chunked(_CHUNK):
+            if (size := size + len(chunk)) > limit:
+                return None
+            digest.update(chunk)
+            await asyncio.to_thread(file.write, chunk)
+    declared = response.headers.get("X-DEBUGINFOD-SIZE", "")
+    if declared.isdecimal() and size < int(declared[:20]):
+        raise SourceUnavailable("the download broke off")
+    return digest.hexdigest()
+
+
+def _unavailable(error: aiohttp.ClientError) -> SourceUnavailable:
+    """In our own words: aiohttp's may quote a URL with its credentials."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        why = getattr(error.certificate_error, "verify_message", "it is invalid")
+        return SourceUnavailable(f"its certificate is not trusted ({why}): check tls.ca_file", retry_at_once=False)
+    if isinstance(error, aiohttp.ClientSSLError):
+        return SourceUnavailable("the TLS handshake failed", retry_at_once=False)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return SourceUnavailable(f"the proxy answered HTTP {error.status}", retry_at_once=False)
+    if isinstance(error, aiohttp.ClientConnectorError):
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or "no address answered"
+        return SourceUnavailable(f"cannot connect to {error.host}:{error.port}: {why}")
+    if isinstance(error, aiohttp.ClientPayloadError):
+        return SourceUnavailable("the download broke off")
+    return SourceUnavailable(f"the request failed ({type(error).__name__})")

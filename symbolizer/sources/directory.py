@@ -1,0 +1,165 @@
+"""A directory of symbol files in any layout, known by their content and watched for changes."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from symbolizer import child
+from symbolizer.facts import FileFacts
+from symbolizer.identity import ExecutableId
+from symbolizer.reasons import Reason
+from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceContext, SourceUnavailable
+from symbolizer.sources.catalog import Catalog, Listing
+from symbolizer.sources.tree import Signature, Tree, signature_of
+
+log = logging.getLogger(__name__)
+
+# Polls are spaced by what they cost: the timed ones take 0.5% of a core, and those that a search asks for 5%.
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 2.0, 6.0
+_TIMED_SPACING, _DEMANDED_SPACING = 200, 20
+_SAVE_EVERY_SECONDS = 30.0
+_LONGEST_REREAD_PAUSE_SECONDS = 600.0
+_FILES_A_CHILD = 2000
+
+
+class DirectorySource(Source):
+    """Finds executables, debug files, dwz files and split DWARF at any depth under `path`."""
+
+    remote = False
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._root = os.path.abspath(path)
+        self.name = self._root.encode(errors="replace").decode()
+        self._suspects: set[str] = set()
+        self._unread: dict[str, Signature] = {}
+        self._postponed: dict[str, Signature] = {}  # their reader was killed, say
+        self._reread_at = self._reread_pause = 0.0
+        self._problem = ""
+        self._polled_at = self._poll_cost = self._saved_at = 0.0
+        self._unsaved = False
+
+    async def start(self, context: SourceContext) -> None:
+        await super().start(context)
+        self._tree = Tree(self._root, str(context.cache.directory))
+        self._catalog = Catalog(context.cache, self._root)
+        self._demanded, self._up_to_date = asyncio.Event(), asyncio.Event()
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def close(self) -> None:
+        self._watcher.cancel()
+        await asyncio.wait([self._watcher])
+        await self._save()
+
+    async def find(self, ids: ExecutableId, new_file: NewFile) -> Findings:
+        return await self._find(ids)
+
+    async def find_split(self, units: Collection[str], owner: ExecutableId) -> Findings:
+        return await self._find(units)
+
+    async def fetch(self, offer: Offer, new_file: NewFile) -> Path:
+        return Path(offer.location)
+
+    async def still_holds(self, offer: Offer) -> bool:
+        if _revision(await asyncio.to_thread(signature_of, offer.location)) == offer.revision:
+            return True
+        self._suspects.add(offer.location)
+        self._demand_a_poll()
+        return False
+
+    async def _find(self, ids: Iterable[str]) -> Findings:
+        if self._up_to_date.is_set() and time.monotonic() - self._polled_at > _DEMANDED_SPACING * self._poll_cost:
+            self._demand_a_poll()  # a file is often put there just before its program first runs
+        await self._up_to_date.wait()
+        found = self._catalog.under(ids)
+        if self._problem and not found:
+            raise SourceUnavailable(self._problem)
+        return [self._finding(path, listing) for path, listing in found.items()]
+
+    def _finding(self, path: str, listing: Listing) -> Offer | Rejection:
+        signature, content = listing
+        if not isinstance(content, FileFacts):
+            return Rejection(Reason.MALFORMED, f"{path}: {content.detail}")
+        return Offer(content, path, signature.size, revision=_revision(signature))
+
+    def _demand_a_poll(self) -> None:
+        self._up_to_date.clear()
+        self._demanded.set()
+
+    async def _watch(self) -> None:
+        await asyncio.to_thread(self._catalog.load)
+        while True:
+            self._demanded.clear()
+            try:
+                await self._catch_up()
+                self._problem = self._tree.problem
+            except Exception as error:  # searches wait for this task, so it must outlive any failure
+                self._problem = f"cannot read the files in {self.name}: {error}"
+            self._polled_at = time.monotonic()
+            if self._demanded.is_set():
+                continue
+            self._up_to_date.set()
+            await self._save_now_and_then()
+            pause = min(max(SHORTEST_PAUSE_SECONDS, _TIMED_SPACING * self._poll_cost), LONGEST_PAUSE_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._demanded.wait()
+
+    async def _catch_up(self) -> None:
+        suspects, self._suspects = self._suspects, set()
+        gone = await asyncio.to_thread(self._poll, suspects)
+        self._record((path, None) for path in gone)
+        if self._postponed and time.monotonic() >= self._reread_at:
+            self._unread, self._postponed = self._postponed | self._unread, {}
+            self._reread_pause = min(2 * self._reread_pause or SHORTEST_PAUSE_SECONDS, _LONGEST_REREAD_PAUSE_SECONDS)
+            self._reread_at = time.monotonic() + self._reread_pause
+        if len(self._unread) > _FILES_A_CHILD:
+            log.info("Reading the ids of %d new files in %s", len(self._unread), self.name)
+        while batch := list(self._unread.items())[:_FILES_A_CHILD]:
+            contents = await child.inspect_files([Path(path) for path, _ in batch])
+            self._record((path, Listing(seen, content)) for (path, seen), content in zip(batch, contents, strict=True))
+            await self._save_now_and_then()
+
+    def _poll(self, suspects: set[str]) -> list[str]:
+        """Notes the files that must be read, and returns those that left."""
+        began, listings = time.thread_time(), self._catalog.listings
+        changes = self._tree.poll(suspects)
+        if not self._polled_at:
+            changes = dict.fromkeys(listings) | changes  # some may have left while we were not running
+        for path, signature in changes.items():
+            if signature and (path not in listings or listings[path].signature != signature):
+                self._unread[path] = signature
+        self._poll_cost = time.thread_time() - began
+        return [path for path, signature in changes.items() if signature is None]
+
+    def _record(self, listings: Iterable[tuple[str, Listing | None]]) -> None:
+        touched: set[str] = set()
+        for path, listing in listings:
+            self._unread.pop(path, None)
+            self._postponed.pop(path, None)
+            self._unsaved = True
+            touched.update(self._catalog.put(path, listing))
+            if listing and listing.is_unreadable:
+                if os.access(path, os.R_OK):
+                    self._postponed[path] = listing.signature
+                elif os.path.exists(path):
+                    log.warning("Some files in %s cannot be read: check their permissions", self.name)
+        if touched and self._polled_at:
+            self.context.changed(touched)
+
+    async def _save_now_and_then(self) -> None:
+        if not self._saved_at or time.monotonic() - self._saved_at > _SAVE_EVERY_SECONDS:
+            await self._save()
+
+    async def _save(self) -> None:
+        with suppress(OSError):  # then the files are read again after a restart
+            await asyncio.to_thread(self._catalog.save if self._unsaved else self._catalog.keep)
+            self._unsaved = False
+        self._saved_at = time.monotonic()
+
+
+def _revision(signature: Signature | None) -> str:
+    return "-".join(map(str, signature or ()))
