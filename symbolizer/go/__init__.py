@@ -2,7 +2,7 @@
 
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.elf.file import ElfFile
-from symbolizer.go.flatten import flatten
+from symbolizer.go.flatten import to_layer
 from symbolizer.go.module import find_module
 from symbolizer.go.records import UntrustedInlines
 from symbolizer.index.layer import Layer
@@ -26,9 +26,9 @@ def read_go(elf: ElfFile) -> Layer | None:
         doubt = "its moduledata has a layout that we do not know: perhaps a newer Go"
     else:
         try:
-            return flatten(memory, module, with_inlines=True)
+            return to_layer(memory, module, with_inlines=True)
         except UntrustedInlines as error:
             doubt = str(error)
-    layer = flatten(memory, module, with_inlines=False)
+    layer = to_layer(memory, module, with_inlines=False)
     layer.notes = (f"Inlined Go functions are left out, since {doubt}.",)
     return layer

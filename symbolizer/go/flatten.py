@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns import Bytes, Ints, Mask, U32s, distinct, distinct_rows, starts_of
+from symbolizer.columns import Bytes, Ints, Mask, U32s, distinct_rows, starts_of
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.go.header import Header
 from symbolizer.go.memory import Memory
 from symbolizer.go.module import Module
 from symbolizer.go.records import NO_FILE, Funcs, read_files, read_funcs, read_inlined_calls
-from symbolizer.go.values import ValueTables
+from symbolizer.go.values import ValueTables, merge_runs
 from symbolizer.index import layout
 from symbolizer.index.layer import Layer
 from symbolizer.reasons import Quality
 
-_FUNCTIONS_AT_A_TIME = 2048  # keeps the working columns small, whatever the program's size
+_FUNCTIONS_AT_A_TIME = 4096  # keeps the working columns small, whatever the program's size
 _NOT_INLINED = -1
 
 
@@ -28,24 +28,51 @@ class _Rows(NamedTuple):
     inline_index: Ints
 
 
-class _Part(NamedTuple):
-    """The tables of a `Layer` for a stretch of functions."""
+class _Tables:
+    """A layer's tables as they grow. A bytearray grows in place, where joining arrays would hold everything twice."""
 
-    starts: Ints
-    rows: U32s
-    callers: U32s
-    functions: Ints  # offset of the name; offset of the file; start line
+    def __init__(self) -> None:
+        self._starts, self._rows, self._callers = bytearray(), bytearray(), bytearray()
+        self._functions: list[Ints] = []  # offset of the name; offset of the file; start line
+        self._caller_count = self._function_count = 0
+
+    def add(self, starts: Ints, rows: U32s, caller_rows: Ints, functions: Ints) -> None:
+        """`rows` numbers its functions and callers from 0. Each caller is the frame of one of these rows."""
+        rows[:, layout.ROW_FUNCTION] += self._function_count
+        rows[:, layout.ROW_FIRST_CALLER] += self._caller_count
+        self._starts += starts.data
+        self._rows += rows.data
+        self._callers += rows.take(caller_rows, 0)[:, [layout.ROW_FUNCTION, layout.ROW_LINE]].tobytes()
+        self._functions.append(functions)
+        self._caller_count += len(caller_rows)
+        self._function_count += len(functions)
+
+    def finish(self, header: Header, quality: Quality) -> Layer:
+        starts = np.frombuffer(self._starts, np.uint64)
+        rows = np.frombuffer(self._rows, np.uint32).reshape(-1, layout.ROW_COLUMNS)
+        callers = np.frombuffer(self._callers, np.uint32).reshape(-1, layout.CALLER_COLUMNS)
+        # A function that is inlined in many places was added many times.
+        functions, renumbered = _distinct_functions(*np.concatenate(self._functions).T)
+        self._functions.clear()
+        for column in (rows[:, layout.ROW_FUNCTION], callers[:, layout.CALLER_FUNCTION]):
+            column[:] = np.append(renumbered, 0).astype(np.uint32)[column]  # the closing gap has no function
+        names, name = _read_strings(header.names, functions[:, 0])
+        files, file = _read_strings(header.files, functions[:, 1])
+        table = np.column_stack([name, name, file + len(names), functions[:, 2]]).astype(np.uint32)
+        return Layer(starts, rows, callers, table, names + files, quality)
 
 
-def flatten(memory: Memory, module: Module, with_inlines: bool) -> Layer:
+def to_layer(memory: Memory, module: Module, with_inlines: bool) -> Layer:
     """Without inlines, code that was inlined is named after its outer function, with no line."""
-    tables = ValueTables(module.header)
-    parts = []
-    for first in range(0, module.header.count, _FUNCTIONS_AT_A_TIME):
+    header, values, tables = module.header, ValueTables(module.header), _Tables()
+    for first in range(0, header.count, _FUNCTIONS_AT_A_TIME):
         funcs = read_funcs(memory, module, first, first + _FUNCTIONS_AT_A_TIME)
-        rows = _read_rows(module.header, tables, funcs)
-        parts.append(_name_rows(memory, module.header, funcs, rows, with_inlines))
-    return _join(module, parts, Quality.LINES_AND_INLINES if with_inlines else Quality.NAMES)
+        rows = _read_rows(header, values, funcs)
+        tables.add(rows.start, *_name_rows(memory, header, funcs, rows, with_inlines))
+    closing_gap = np.zeros((1, layout.ROW_COLUMNS), np.uint32)
+    tables.add(module.entries[-1:], closing_gap, np.empty(0, np.int64), np.empty((0, 3), np.int64))
+    memory.elf.release()
+    return tables.finish(header, Quality.LINES_AND_INLINES if with_inlines else Quality.NAMES)
 
 
 def _read_rows(header: Header, tables: ValueTables, funcs: Funcs) -> _Rows:
@@ -56,18 +83,20 @@ def _read_rows(header: Header, tables: ValueTables, funcs: Funcs) -> _Rows:
     # Only its tables tell a function's size. Past them lies padding, or C code that has no entry of its own.
     has_inlines = funcs.inline_table > 0
     ends = np.minimum.reduce([files.ends, lines.ends, np.where(has_inlines, inlines.ends, funcs.limit)])
-    starts = np.concatenate([funcs.entry, files.starts, lines.starts, inlines.starts, ends])
-    starts.sort(kind="stable")  # which merges sorted stretches
-    starts = starts[(starts != np.append(-1, starts[:-1])) & (starts < funcs.limit[-1])]
+    starts, (file, line, inline_index) = merge_runs(
+        (files, lines, inlines), np.append(funcs.entry, ends), funcs.limit[-1]
+    )
 
     owner = np.arange(len(ends)).repeat(np.diff(starts.searchsorted(funcs.limit), prepend=0))
     named = starts < ends.take(owner)
-    file = read_files(header, funcs.unit.take(owner), np.where(named, files.at(starts), NO_FILE))
-    inline_index = np.where(named & has_inlines.take(owner), inlines.at(starts), _NOT_INLINED)
-    return _Rows(starts, owner, named, file, np.maximum(lines.at(starts), 0), inline_index)
+    file = read_files(header, funcs.unit.take(owner), np.where(named, file, NO_FILE))
+    inline_index = np.where(named & has_inlines.take(owner), inline_index, _NOT_INLINED)
+    return _Rows(starts, owner, named, file, np.maximum(line, 0), inline_index)
 
 
-def _name_rows(memory: Memory, header: Header, funcs: Funcs, rows: _Rows, with_inlines: bool) -> _Part:
+def _name_rows(
+    memory: Memory, header: Header, funcs: Funcs, rows: _Rows, with_inlines: bool
+) -> tuple[U32s, Ints, Ints]:
     inlined = np.flatnonzero((rows.inline_index >= 0) & with_inlines)
     chosen, call = distinct_rows(rows.owner.take(inlined), rows.inline_index.take(inlined))
     chosen = inlined.take(chosen)
@@ -89,7 +118,7 @@ def _name_rows(memory: Memory, header: Header, funcs: Funcs, rows: _Rows, with_i
     functions, function = _distinct_functions(name, file, np.maximum(start_line, 0))
     table = np.empty((len(name), layout.ROW_COLUMNS), np.uint32)
     table[:, 0], table[:, 1], table[:, 2], table[:, 3] = function, line, first_caller, depth
-    return _Part(rows.start, table, table[:, : layout.CALLER_COLUMNS].take(caller_rows, 0), functions)
+    return table, caller_rows, functions
 
 
 def _count_callers(parent: Ints, is_sound: Mask) -> Ints:
@@ -136,35 +165,9 @@ def _distinct_functions(name: Ints, file: Ints, start_line: Ints) -> tuple[Ints,
     return np.column_stack([name, file, start_line]).take(chosen, 0), inverse.take(changes.cumsum() - 1)
 
 
-def _join(module: Module, parts: list[_Part], quality: Quality) -> Layer:
-    functions, renumbered = _distinct_functions(*np.concatenate([part.functions for part in parts]).T)
-    starts = np.empty(1 + sum(len(part.starts) for part in parts), np.uint64)
-    rows = np.zeros((len(starts), layout.ROW_COLUMNS), np.uint32)
-    callers = np.empty((sum(len(part.callers) for part in parts), layout.CALLER_COLUMNS), np.uint32)
-    starts[-1] = module.entries[-1]
-    row_at = caller_at = function_at = 0
-    while parts:
-        part = parts.pop(0)  # freed as it is copied
-        part.rows[:, layout.ROW_FUNCTION] = renumbered[function_at:].take(part.rows[:, layout.ROW_FUNCTION])
-        part.callers[:, layout.CALLER_FUNCTION] = renumbered[function_at:].take(part.callers[:, layout.CALLER_FUNCTION])
-        part.rows[:, layout.ROW_FIRST_CALLER] += caller_at
-        starts[row_at : row_at + len(part.rows)], rows[row_at : row_at + len(part.rows)] = part.starts, part.rows
-        callers[caller_at : caller_at + len(part.callers)] = part.callers
-        row_at, caller_at = row_at + len(part.rows), caller_at + len(part.callers)
-        function_at += len(part.functions)
-
-    names, name = _read_strings(module.header.names, functions[:, 0])
-    files, file = _read_strings(module.header.files, functions[:, 1])
-    table = np.column_stack([name, name, file + len(names), functions[:, 2]]).astype(np.uint32)
-    return Layer(starts, rows, callers, table, names + files, quality)
-
-
 def _read_strings(table: Bytes, offsets: Ints) -> tuple[list[bytes], Ints]:
-    """The distinct strings at these offsets, and which each is. A negative offset is the empty string."""
-    chosen, inverse = distinct(offsets)
-    starts, zeros = offsets.take(chosen), np.flatnonzero(table == 0)
-    if not len(zeros) or starts[-1] > zeros[-1]:
+    """The table's strings, nearly all of which are in use, and which one lies at each offset. NO_FILE is empty."""
+    zeros = np.flatnonzero(table == 0)
+    if not len(zeros) or offsets.max() > zeros[-1]:
         raise MalformedFile("a name in its pclntab has no end")
-    ends = np.where(starts < 0, starts, zeros.take(zeros.searchsorted(starts)))
-    text = table.data
-    return [bytes(text[start:end]) for start, end in zip(starts.tolist(), ends.tolist(), strict=True)], inverse
+    return table[: zeros[-1] + 1].tobytes().split(b"\0"), np.where(offsets < 0, len(zeros), zeros.searchsorted(offsets))

@@ -12,6 +12,7 @@ from symbolizer.elf.file import ElfFile, ProgramHeader
 _RELATIVE = {"EM_X86_64": 8, "EM_AARCH64": 1027, "EM_PPC64": 22, "EM_RISCV": 3, "EM_LOONGARCH": 3}
 _DT_RELA, _DT_RELASZ = 7, 8
 _PF_W = 2
+_HIGHEST_ADDRESS = 1 << 60  # leaves room in signed columns for offsets and tags
 
 
 def integers(data: Bytes, offsets: Ints, dtype: str, what: str) -> Ints:
@@ -29,12 +30,11 @@ class Memory:
         self.elf = elf
         self.word_size = elf.pointer_size
         self.word_type = "<i8" if self.word_size == 8 else "<u4"
-        # Addresses must fit in signed columns, with room to add offsets to them.
-        self.segments = [s for s in elf.segments if s.type == "PT_LOAD" and s.address + s.file_size < 1 << 62]
+        self.segments = [s for s in elf.segments if s.type == "PT_LOAD" and s.address + s.file_size < _HIGHEST_ADDRESS]
 
     def bytes_at(self, address: int) -> Bytes:
         """From this address to the end of its segment."""
-        return np.frombuffer(self.elf.loaded_at(address) if 0 <= address < 1 << 62 else b"", np.uint8)
+        return np.frombuffer(self.elf.loaded_at(address) if 0 <= address < _HIGHEST_ADDRESS else b"", np.uint8)
 
     def words(self, address: int, count: int) -> Ints:
         """Up to `count` consecutive words: fewer where the segment ends."""

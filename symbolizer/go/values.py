@@ -21,10 +21,6 @@ class Runs(NamedTuple):
     values: Ints
     ends: Ints  # for each function, where its table stops: at its entry if it has none
 
-    def at(self, addresses: Ints) -> Ints:
-        """Meaningful only between a function's entry and its end."""
-        return self.values.take(self.starts.searchsorted(addresses, "right") - 1)
-
 
 class ValueTables:
     def __init__(self, header: Header) -> None:
@@ -50,9 +46,22 @@ class ValueTables:
         reached, totals = _running_sums(lengths, pairs)
         if (entries + totals > limits).any():
             raise MalformedFile("a value table of its pclntab reaches into the next function")
-        # The run at -1 answers for addresses before the first table.
-        starts = np.append(-1, reached - lengths + entries.repeat(pairs))
-        return Runs(starts, np.append(-1, values - 1), entries + totals)
+        return Runs(reached - lengths + entries.repeat(pairs), values - 1, entries + totals)
+
+
+def merge_runs(tables: tuple[Runs, Runs, Runs], more: Ints, limit: int) -> tuple[Ints, list[Ints]]:
+    """The addresses below `limit` where any run starts, or in `more`, and each table's value at each.
+
+    A value means something only between a function's entry and the end of its table.
+    """
+    # Each address is tagged with its table, so after one sort a count of tags tells which run is in force.
+    keys = np.concatenate([starts << 2 | tag for tag, starts in enumerate((*(runs.starts for runs in tables), more))])
+    keys.sort(kind="stable")  # which merges sorted stretches
+    keys = keys[: keys.searchsorted(limit << 2)]
+    addresses, tags = keys >> 2, keys.astype(np.uint8) & 3
+    last = np.flatnonzero(addresses != np.append(addresses[1:], limit))
+    counts = ((tags == tag).cumsum().take(last) for tag in range(len(tables)))
+    return addresses.take(last), [np.append(-1, runs.values).take(n) for runs, n in zip(tables, counts, strict=True)]
 
 
 def _decode_varints(data: Bytes, sizes: Ints) -> tuple[Ints, Ints]:
