@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 
 from examples import demo_capture
 
+pytest_plugins = ["tests.support.kafka_fixtures"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
