@@ -132,7 +132,9 @@ def describe(error: BaseException) -> str:
         if isinstance(cause, EOFError | ConnectionResetError | BrokenPipeError | ssl.SSLError):
             return "it closed the connection (if this lasts, check that tls and auth fit its listener)"
         if isinstance(cause, OSError):
-            return (os.strerror(cause.errno) if (cause.errno or 0) > 0 else cause.strerror or "no connection").lower()
+            return (
+                os.strerror(cause.errno) if cause.errno and cause.errno > 0 else cause.strerror or "no connection"
+            ).lower()
     if isinstance(error, errors.NodeNotReadyError | errors.KafkaConnectionError):
         return "no connection"
     return type(error).__name__

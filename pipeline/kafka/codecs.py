@@ -30,7 +30,7 @@ def compressor(codec: int, level: int) -> Callable[[bytes], bytes]:
         return partial(gzip.compress, compresslevel=level)
     if codec == LZ4:
         return lambda data: bytes(lz4_encode(data, level))
-    return snappy_encode if codec == SNAPPY else bytes  # type: ignore[no-any-return]
+    return snappy_encode if codec == SNAPPY else bytes
 
 
 def decompress(codec: int, data: memoryview, max_bytes: int) -> bytes:
@@ -68,7 +68,7 @@ def _unsnappy(data: memoryview, max_bytes: int) -> bytes:
     blocks = list(_xerial_blocks(data)) if data[:8] == _XERIAL_MAGIC else [data]
     if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > max_bytes:
         raise _too_large(max_bytes)
-    return b"".join(map(cramjam.snappy.decompress_raw, blocks))  # type: ignore[arg-type]
+    return b"".join(map(cramjam.snappy.decompress_raw, blocks))
 
 
 def _xerial_blocks(data: memoryview) -> Iterator[memoryview]:

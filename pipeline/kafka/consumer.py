@@ -1,6 +1,8 @@
 """aiokafka's consumer, with safe settings and what it lacks. Every use of its private parts is here."""
 
 import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -16,12 +18,15 @@ from pipeline.kafka.cluster import Cluster, milliseconds
 
 _STOP_SECONDS = 3.0
 
+# The fetcher cannot be told how to read batches. The tasks of our consumers inherit our way, and others keep theirs.
+_READ_BATCHES: ContextVar[Callable[[bytes], Any]] = ContextVar("read_batches", default=fetcher.MemoryRecords)
+fetcher.MemoryRecords = lambda data: _READ_BATCHES.get()(data)
+
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     def __init__(self, cluster: Cluster, config: KafkaReceiverConfig, limits: LimitsConfig, **options: Any) -> None:
-        # The fetcher has no other way to be told how to read batches.
-        fetcher.MemoryRecords = partial(FetchedBatches, max_bytes=limits.max_decompressed_bytes)
         self._encoding = config.profiles.encoding
+        self._read_batches = partial(FetchedBatches, max_bytes=limits.max_decompressed_bytes)
         super().__init__(
             enable_auto_commit=False,
             auto_offset_reset="none",  # a reset means that records were deleted unread, and we want to know
@@ -36,8 +41,15 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             **options,
         )
 
+    async def start(self) -> None:
+        token = _READ_BATCHES.set(self._read_batches)
+        try:
+            await super().start()
+        finally:
+            _READ_BATCHES.reset(token)
+
     async def next_record(self, timeout_ms: int) -> Record | None:
-        """One at a time: an error in a poll for several drops those already collected, and still counts them as read."""
+        """One at a time: an error in a poll for several drops those already collected, yet counts them as read."""
         for [fetched] in (await self.getmany(timeout_ms=timeout_ms, max_records=1)).values():
             origin = Origin(fetched.topic, fetched.partition, fetched.offset)
             return Record(fetched.value, fetched.key, fetched.headers, origin, self._encoding)
@@ -64,6 +76,10 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     @property
     def has_coordinator(self) -> bool:
         return self._coordinator.coordinator_id is not None
+
+    @property
+    def member_id(self) -> str:
+        return str(self._coordinator.member_id)
 
     async def close(self) -> None:
         """Leaves the group if it can. `stop` alone may wait on a broker for ever, or raise what ended its tasks."""

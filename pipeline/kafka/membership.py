@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import Collection
 from contextlib import suppress
+from typing import Any
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition, errors
 
@@ -33,7 +34,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
     ) -> None:
         self._consumer, self._config, self._limits = consumer, config, limits
         self._flight = InFlight(deliver, limits.max_in_flight_bytes, self._resume)
-        self._watchdog = Watchdog(consumer, config.group_id, health)
+        self._watchdog = Watchdog(consumer, config, health)
         self._assigned: Collection[TopicPartition] = ()
         self._committed: dict[TopicPartition, int] = {}
         self._committing = asyncio.Lock()
@@ -44,8 +45,9 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.subscribe(self._config.profiles.topics, listener=self)
         loops = [asyncio.create_task(loop) for loop in (self._poll(), self._keep_committing(), self._watch())]
         stopped = asyncio.create_task(stopping.wait())
+        endings: list[asyncio.Future[Any]] = [*loops, stopped, self._flight.failure]
         try:
-            ended, _ = await asyncio.wait([*loops, stopped, self._flight.failure], return_when=asyncio.FIRST_COMPLETED)
+            ended, _ = await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in (*loops, stopped, *self._seeks):
                 task.cancel()
@@ -53,8 +55,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             await self._hand_back()
         if self._flight.failure.done():
             raise self._flight.failure.result()
-        for task in ended.intersection(loops):
-            task.result()
+        for ending in ended:
+            ending.result()
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         """Not a coroutine: heartbeats wait for it, and fetches do not."""

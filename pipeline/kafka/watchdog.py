@@ -1,12 +1,14 @@
 """Tells a consumer that has nothing to read from one that hears nothing. aiokafka keeps quiet about both."""
 
 import logging
+import math
 import time
 from collections.abc import Collection
 
 from aiokafka import TopicPartition
-from aiokafka.errors import KafkaTimeoutError
+from aiokafka.errors import FencedInstanceIdError, KafkaTimeoutError
 
+from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.kafka.consumer import Consumer
 from pipeline.telemetry.health import Health
 
@@ -15,21 +17,28 @@ log = logging.getLogger(__name__)
 PART = "receiver"
 SILENCE_SECONDS = 15.0  # an idle partition's leader answers within max_fetch_wait, which is 10 s at most
 PATIENCE_SECONDS = 90.0
+_EVICTIONS_THAT_MEAN_A_TWIN = 4
 
 
 class Watchdog:
-    def __init__(self, consumer: Consumer, group: str, health: Health) -> None:
-        self._consumer, self._group, self._health = consumer, group, health
+    def __init__(self, consumer: Consumer, config: KafkaReceiverConfig, health: Health) -> None:
+        self._consumer, self._config, self._health = consumer, config, health
         self._assigned: Collection[TopicPartition] = ()
         self._joined = self._was_ever_joined = False
         self._active_at = self._well_at = time.monotonic()
         self._answers: dict[TopicPartition, tuple[int | None, float]] = {}
-        health.not_ready(PART, f"joining the group {group}")
+        self._member_id, self._admitted_at, self._quick_evictions = "", -math.inf, 0
+        health.not_ready(PART, f"joining the group {config.group_id}")
 
     def assigned(self, partitions: Collection[TopicPartition]) -> None:
         self._assigned, self._joined, self._was_ever_joined = partitions, True, True
         self._answers.clear()
         self._health.ready(PART)
+        if self._consumer.member_id != self._member_id:
+            now = time.monotonic()
+            is_quick = now - self._admitted_at < self._config.session_timeout
+            self._quick_evictions = self._quick_evictions + 1 if is_quick else 0
+            self._member_id, self._admitted_at = self._consumer.member_id, now
 
     def revoked(self) -> None:
         self._assigned, self._joined = (), False
@@ -40,6 +49,9 @@ class Watchdog:
 
     def check(self, *, paused: bool) -> None:
         """Reports readiness. Raises when trouble has lasted so long that a new consumer is the better hope."""
+        # aiokafka's heartbeats do not carry the static id, so twins are never fenced: they evict each other for ever.
+        if self._config.group_instance_id and self._quick_evictions >= _EVICTIONS_THAT_MEAN_A_TWIN:
+            raise FencedInstanceIdError
         now = time.monotonic()
         trouble = self._trouble(now, paused)
         if not trouble and self._joined:
@@ -56,7 +68,11 @@ class Watchdog:
     def _trouble(self, now: float, paused: bool) -> str | None:
         if not self._consumer.has_coordinator:
             settling = not self._was_ever_joined and now - self._well_at < SILENCE_SECONDS
-            return None if settling else f"Cannot reach the Kafka broker that coordinates the group {self._group}"
+            return (
+                None
+                if settling
+                else f"Cannot reach the Kafka broker that coordinates the group {self._config.group_id}"
+            )
         if paused:
             self.active()
         for partition in filter(self._consumer.has_leader, self._assigned):

@@ -229,8 +229,13 @@ class Cluster:
 
     def leaders(self, topic):
         """The node id that leads each partition, or -1."""
-        [description] = self.ask(lambda admin: admin.describe_topics([topic]))
-        return {partition["partition"]: partition["leader"] for partition in description["partitions"]}
+        return {partition["partition"]: partition["leader"] for partition in self._partitions(topic)}
+
+    def is_in_sync(self, topic):
+        return all(len(partition["isr"]) == len(partition["replicas"]) for partition in self._partitions(topic))
+
+    def _partitions(self, topic):
+        return self.ask(lambda admin: admin.describe_topics([topic]))[0]["partitions"]
 
     def committed(self, group):
         """The group's offsets, by partition. The tests' groups read one topic each."""

@@ -42,7 +42,7 @@ def header(record, name):
 
 class Stage:
     def __init__(self, directory, config, command=COMMAND):
-        self.directory, self._command, self.port = Path(directory), command, free_port()
+        self.directory, self.command, self.port = Path(directory), command, free_port()
         self.directory.mkdir(parents=True, exist_ok=True)
         own = {
             "symbolizer": {"cache": {"directory": str(self.directory / "cache")}},
@@ -58,9 +58,9 @@ class Stage:
     def __exit__(self, *_):
         self.kill()
 
-    def start(self):
+    def start(self, command=None):
         with open(self.directory / "log", "a") as log:
-            command = [*self._command, "run", "--config", self.config_file]
+            command = [*(command or self.command), "run", "--config", self.config_file]
             self.process = subprocess.Popen(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         return self
 

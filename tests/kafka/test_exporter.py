@@ -1,0 +1,141 @@
+import asyncio
+import os
+from contextlib import asynccontextmanager
+
+import pytest
+from aiokafka.errors import RequestTimedOutError
+from aiokafka.protocol.produce import ProduceRequest
+
+from pipeline.config.kafka import KafkaExporterConfig
+from pipeline.ends import Origin, Record, Refused, TooLarge
+from pipeline.kafka import exporter as exporter_module
+from pipeline.kafka.exporter import KafkaExporter
+from pipeline.telemetry.health import Health
+
+
+@asynccontextmanager
+async def exporting(kafka, topic, **producer):
+    config = KafkaExporterConfig(brokers=kafka.addresses, profiles={"topic": topic}, producer=producer)
+    exporter = KafkaExporter(config, Health())
+    await exporter.start()
+    try:
+        yield exporter
+    finally:
+        await exporter.close()
+
+
+def values(kafka, topic):
+    return [record.value for record in kafka.read(topic)]
+
+
+def lose_one_answer(exporter, afterwards=None):
+    """The next batch is written, and we never hear of it. `afterwards` is the error code for its second try."""
+    client = exporter._link.client
+    send, tries = client.send, []
+
+    async def flaky(node, request, **options):
+        answer = await send(node, request, **options)
+        if isinstance(request, ProduceRequest):
+            tries.append(request)
+            if len(tries) == 1:
+                raise RequestTimedOutError
+            if len(tries) == 2 and afterwards:
+                answer.topics = [("topic", [(0, afterwards)])]
+        return answer
+
+    client.send = flaky
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip", "snappy", "lz4", "zstd"])
+async def test_the_broker_takes_each_codec(kafka, new_topic, demo_batches, compression):
+    topic = new_topic()
+    async with exporting(kafka, topic, compression=compression) as exporter:
+        await asyncio.gather(*(exporter.send(Record(batch)) for batch in demo_batches))
+    assert values(kafka, topic) == demo_batches
+
+
+async def test_a_refused_record_harms_neither_its_neighbours_nor_later_ones(kafka, new_topic):
+    topic = new_topic(configs={"cleanup.policy": "compact"})
+    async with exporting(kafka, topic) as exporter:
+        await exporter.send(Record(b"before", b"k0"))
+        shared = Record(b"left", b"k1"), Record(b"no key"), Record(b"right", b"k2")
+        results = await asyncio.gather(*map(exporter.send, shared), return_exceptions=True)
+        await exporter.send(Record(b"after", b"k3"))
+    assert [isinstance(result, Refused) for result in results] == [False, True, False]
+    assert values(kafka, topic) == [b"before", b"left", b"right", b"after"]
+
+
+async def test_a_record_that_the_broker_finds_too_large_does_not_break_the_producer(kafka, new_topic):
+    # The broker stores this topic uncompressed, so only it knows the size that counts.
+    topic = new_topic(configs={"max.message.bytes": 5000, "compression.type": "uncompressed"})
+    async with exporting(kafka, topic) as exporter:
+        await exporter.send(Record(b"before"))
+        with pytest.raises(TooLarge, match="refused it as larger"):
+            await exporter.send(Record(bytes(50_000)))
+        assert not exporter.predictable
+        await exporter.send(Record(b"after"))
+    assert values(kafka, topic) == [b"before", b"after"]
+
+
+async def test_a_lost_answer_makes_no_duplicate(kafka, new_topic):
+    topic = new_topic()
+    async with exporting(kafka, topic) as exporter:
+        lose_one_answer(exporter)
+        await exporter.send(Record(b"once"))
+    assert values(kafka, topic) == [b"once"]
+
+
+async def test_the_record_after_one_that_was_written_and_then_refused_is_not_taken_for_it(kafka, new_topic):
+    topic = new_topic()
+    async with exporting(kafka, topic) as exporter:
+        lose_one_answer(exporter, afterwards=10)
+        with pytest.raises(TooLarge):
+            await exporter.send(Record(b"written"))
+        await exporter.send(Record(b"next"))
+    assert values(kafka, topic) == [b"written", b"next"]
+
+
+async def test_a_broker_that_has_lost_count_of_us_is_met_anew(kafka, new_topic):
+    topic = new_topic()
+    async with exporting(kafka, topic) as exporter:
+        await exporter.send(Record(b"first"))
+        exporter._writers[0]._sequence += 5
+        await exporter.send(Record(b"second"))
+    assert values(kafka, topic) == [b"first", b"second"]
+
+
+async def test_the_limit_counts_compressed_bytes_and_follows_the_topics(kafka, new_topic, caplog, monkeypatch):
+    monkeypatch.setattr(exporter_module, "LIMIT_REFRESH_SECONDS", 0.1)
+    topic, noise = new_topic(configs={"max.message.bytes": 5000}), Record(os.urandom(6000))
+    async with exporting(kafka, topic) as exporter:
+        assert "takes at most 5000 bytes" in caplog.text
+        await exporter.send(Record(bytes(500_000)))
+        with pytest.raises(TooLarge, match=r"max.message.bytes of the topic .* \(5000 bytes\)"):
+            exporter.enqueue(noise)
+        kafka.set_topic_configs(topic, {"max.message.bytes": 9000})
+        async with asyncio.timeout(60):
+            while exporter._link.max_bytes != 9000:
+                await asyncio.sleep(0.05)
+        await exporter.send(noise)
+
+
+async def test_partitions_follow_the_input_and_else_the_key_as_in_kafkas_own_clients(kafka, new_topic):
+    topic, twin = new_topic(3), new_topic(3)
+    keys = [b"key %d" % number for number in range(8)]
+    async with exporting(kafka, topic) as exporter:
+        await asyncio.gather(*(exporter.send(Record(b"keyed", key)) for key in keys))
+        await asyncio.gather(*(exporter.send(Record(b"placed", key, (), Origin("in", 4, 0))) for key in keys))
+    theirs = kafka.produce(twin, [{"key": key, "value": b""} for key in keys])
+    written = kafka.read(topic)
+    assert {each.key: each.partition for each in written if each.value == b"keyed"} == {
+        key: sent.partition for key, sent in zip(keys, theirs, strict=True)
+    }
+    assert {each.partition for each in written if each.value == b"placed"} == {1}
+
+
+async def test_a_cancelled_record_that_has_not_left_never_does(kafka, new_topic):
+    topic = new_topic()
+    async with exporting(kafka, topic) as exporter:
+        exporter.enqueue(Record(b"recalled")).cancel()
+        await exporter.send(Record(None))
+    assert values(kafka, topic) == [None]

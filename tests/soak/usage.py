@@ -1,0 +1,52 @@
+"""A stage's memory and descriptors over time, and whether they stay flat and within the budget."""
+
+import os
+import re
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+MB = 1_000_000
+# docs/operations.md promises 200 MB, and three times what is in flight: the input, its named form and a request.
+BUDGET_BYTES, IN_FLIGHT_FACTOR, BUDGET_DESCRIPTORS = 200 * MB, 3, 64
+_NOISE_BYTES, _NOISE_DESCRIPTORS = 8 * MB, 4
+
+
+class Usage(NamedTuple):
+    memory: int  # resident
+    descriptors: int
+
+
+def measure(stage):
+    assert stage.running, stage.log
+    process = Path(f"/proc/{stage.process.pid}")
+    resident = re.search(r"VmRSS:\s+(\d+) kB", (process / "status").read_text())
+    return Usage(int(resident[1]) * 1024, len(os.listdir(process / "fd")))
+
+
+class Trend(NamedTuple):
+    """The first quarter is for warming up."""
+
+    second_quarter: float
+    last_quarter: float
+    peak: int
+
+    @classmethod
+    def of(cls, values):
+        quarter = len(values) // 4
+        return cls(median(values[quarter : 2 * quarter]), median(values[-quarter:]), max(values))
+
+    def problems(self, what, noise, budget):
+        if self.last_quarter > self.second_quarter + noise:
+            yield f"{what} grew"
+        if self.peak > budget:
+            yield f"{what} went over the budget"
+
+
+def judge(history, *, in_flight_bytes, max_handles):
+    memory, descriptors = (Trend.of(values) for values in zip(*history, strict=True))
+    problems = [
+        *memory.problems("memory", _NOISE_BYTES, BUDGET_BYTES + IN_FLIGHT_FACTOR * in_flight_bytes),
+        *descriptors.problems("descriptors", _NOISE_DESCRIPTORS, BUDGET_DESCRIPTORS + max_handles),
+    ]
+    return memory, descriptors, problems

@@ -1,0 +1,98 @@
+"""The receiver, delivery and exporter in a thread of the test's own, around a rewriter that the test controls."""
+
+import asyncio
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from pipeline.config.load import load_config
+from pipeline.kafka.receiver import KafkaReceiver
+from pipeline.run import open_delivery
+from pipeline.telemetry.health import Health
+from tests.support.kafka import eventually
+from tests.support.kafka_stage import kafka_config, merged
+
+
+def config_from(directory, settings):
+    path = directory / "config.yaml"
+    path.write_text(json.dumps(settings, default=str))
+    return load_config(path)
+
+
+class Gate:
+    """A rewriter that changes nothing, and keeps back the values in `held`."""
+
+    def __init__(self, *held):
+        self.held, self.seen = set(held), []
+
+    async def rewrite(self, message):
+        self.seen.append(message)
+        while message in self.held:
+            await asyncio.sleep(0.02)
+        return message
+
+
+class Pipeline:
+    def __init__(self, config, rewriter):
+        self.health, self._config, self._rewriter = Health(), config, rewriter
+        self._thread, self._stop = ThreadPoolExecutor(1), threading.Event()
+
+    def __enter__(self):
+        self.ended = self._thread.submit(asyncio.run, self._run())
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.shutdown()
+
+    def stop(self):
+        self._stop.set()
+        self.ended.result(120)
+
+    def wait_for(self, condition, what):
+        def holds():
+            if self.ended.done():
+                raise AssertionError(f"it ended before {what}") from self.ended.exception()
+            return condition()
+
+        return eventually(holds, what)
+
+    async def _run(self):
+        stopping = asyncio.Event()
+        relay = asyncio.create_task(asyncio.to_thread(self._stop.wait))
+        relay.add_done_callback(lambda _: stopping.set())
+        try:
+            async with open_delivery(self._config, self._rewriter, self.health) as deliver:
+                await KafkaReceiver(self._config.receivers.kafka, self._config.limits, self.health).run(
+                    deliver, stopping
+                )
+        finally:
+            self._stop.set()
+
+
+class Topics:
+    """An input, an output and a dead-letter topic."""
+
+    def __init__(self, kafka, new_topic, directory, partitions=1, output=None, dead=None):
+        self.kafka, self._directory = kafka, directory
+        self.input, self.output, self.dead = new_topic(partitions), new_topic(partitions, output), new_topic(1, dead)
+
+    def settings(self, **changes):
+        prompt = {"receivers": {"kafka": {"heartbeat_interval": "200ms", "autocommit": {"interval": "100ms"}}}}
+        base = kafka_config(self.kafka.addresses, self.input, self.output, self.dead)
+        return merged(merged(base, prompt), changes)
+
+    def pipeline(self, rewriter=None, **changes):
+        return Pipeline(config_from(self._directory, self.settings(**changes)), rewriter or Gate())
+
+    def produce(self, records, **options):
+        return self.kafka.produce(self.input, records, **options)
+
+    def outputs(self, at_least=0):
+        return self.kafka.read(self.output, at_least)
+
+    def dead_letters(self, at_least=0):
+        return self.kafka.read(self.dead, at_least)
+
+    def committed(self):
+        return sum(self.kafka.committed(self.input).values())
