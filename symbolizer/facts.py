@@ -23,6 +23,10 @@ class FileFacts:
     has_dwarf: bool = False
     needs_dwz: str = ""  # the GNU id of the common file that its DWARF refers to
     split_units: tuple[str, ...] = ()  # the units that a SPLIT file holds, as 16 hex digits each
+    text_span: tuple[int, int] | None = None  # the address and size of `.text`, which stripping leaves alone
+    text_digest: str = ""  # a hash of both ends of `.text`, if the file holds it
+    is_cgo: bool = False  # a Go program that may have C code too
+    is_split: bool = False  # its DWARF may refer to .dwo or .dwp files
 
 
 class Defect(StrEnum):

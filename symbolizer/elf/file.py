@@ -65,7 +65,7 @@ class ElfFile:
     pyelftools decodes the headers, but its own ELFFile gives up on a whole file for one bad section.
     """
 
-    def __init__(self, data: bytes | mmap.mmap) -> None:
+    def __init__(self, data: bytes | mmap.mmap, with_sections: bool = True) -> None:
         self.data = data
         if data[:4] != _MAGIC:
             raise NotElf("it is not an ELF file")
@@ -82,18 +82,18 @@ class ElfFile:
             ProgramHeader(h.p_type, h.p_flags, h.p_vaddr, h.p_offset, h.p_filesz, h.p_memsz, h.p_align)
             for h in self._parse_table(self.structs.Elf_Phdr, header.e_phoff, header.e_phnum)
         ]
-        self.sections = self._read_sections(header)  # empty when the section headers were removed
+        self.sections = self._read_sections(header) if with_sections else []  # `sstrip` leaves none
         self._sections_end = header.e_shoff + len(self.sections) * header.e_shentsize
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "ElfFile":
+    def open(cls, path: str | os.PathLike[str], with_sections: bool = True) -> "ElfFile":
         """Raises OSError too. The mapping lasts as long as anything refers to it."""
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a named pipe would block
         try:
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode) or os.pread(descriptor, 4, 0) != _MAGIC:
                 raise NotElf("it is not an ELF file")
-            return cls(mmap.mmap(descriptor, status.st_size, prot=mmap.PROT_READ))
+            return cls(mmap.mmap(descriptor, status.st_size, prot=mmap.PROT_READ), with_sections)
         finally:
             os.close(descriptor)
 

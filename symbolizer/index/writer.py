@@ -1,4 +1,4 @@
-"""Writes finished tables as an index file."""
+"""Turns the merged layer into tables, and writes them as an index file."""
 
 import os
 import zlib
@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from symbolizer.columns import U32s, starts_of
+from symbolizer.index.layer import Layer
 from symbolizer.index.layout import BUILDER_VERSION, HEADER, MAGIC, MAX_OFFSET, Image
+
+LONGEST_STRING = 4096  # bytes
 
 
 @dataclass
@@ -21,6 +24,28 @@ class Tables:
     callers: U32s  # function, line
     functions: U32s  # name, system name and file as indices into `strings`; start line
     strings: Sequence[bytes]
+
+
+def tables_of(layer: Layer, base: int) -> Tables:
+    """Keeps the 4 GiB of addresses from `base` on."""
+    first = int(layer.starts.searchsorted(np.uint64(base), "right"))
+    end = int(layer.starts.searchsorted(np.uint64(min(base + MAX_OFFSET, 2**64 - 1))))
+    # The row that holds `base` is moved up to it. Before the first row, that is a gap like the last.
+    starts = np.zeros(max(end - first, 0) + 2, np.uint32)
+    np.subtract(layer.starts[first:end], np.uint64(base), out=starts[1:-1], casting="unsafe")
+    starts[-1] = MAX_OFFSET
+    rows = np.concatenate([layer.rows[[first - 1]], layer.rows[first:end], np.zeros_like(layer.rows[:1])])
+    strings = [text if len(text) <= LONGEST_STRING and text.isascii() else fit(text) for text in layer.strings]
+    return Tables(starts, rows, layer.callers, layer.functions, strings)
+
+
+def fit(text: bytes) -> bytes:
+    """Valid UTF-8 of at most LONGEST_STRING bytes. A cut name ends in a checksum, so that two stay distinct."""
+    text = text.decode(errors="replace").encode()
+    if len(text) <= LONGEST_STRING:
+        return text
+    mark = f"…{zlib.crc32(text):08x}".encode()
+    return text[: LONGEST_STRING - len(mark)].decode(errors="ignore").encode() + mark
 
 
 def write_index(path: Path, image: Image, tables: Tables) -> None:

@@ -1,0 +1,6 @@
+"""Reads executables in disposable child processes, so that a hostile file can hurt nothing but its own names."""
+
+from symbolizer.child.building import BuildFailed, BuildLimits, build_index, estimate_build_memory
+from symbolizer.child.inspecting import inspect_files, split_units_needed
+
+__all__ = ["BuildFailed", "BuildLimits", "build_index", "estimate_build_memory", "inspect_files", "split_units_needed"]

@@ -1,0 +1,128 @@
+"""The child's side: takes one request, limits itself, answers, and exits."""
+
+import errno
+import gc
+import json
+import math
+import os
+import resource
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from symbolizer.child.building import out_of_memory
+from symbolizer.elf.errors import MalformedFile
+from symbolizer.elf.file import ElfFile
+from symbolizer.elf.inspect import inspect_file
+from symbolizer.facts import Defect, Unusable
+from symbolizer.reasons import Reason
+
+
+def main() -> None:
+    gc.disable()  # it would walk millions of names over and over, and this process is short-lived
+    request = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _limit(**request["limits"])
+    if request["job"] == "build":
+        reason, sentence = _build(request)
+        _answer({"reason": reason, "sentence": sentence})
+    else:
+        _answer(True)  # from here on, a death is the fault of the file in hand
+        for path in request["paths"]:
+            _answer(_examine(_QUESTIONS[request["job"]], Path(path)))
+    os._exit(0)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _limit(memory: int, seconds: float, file_size: int) -> None:
+    wanted = {
+        resource.RLIMIT_DATA: memory,  # unlike RLIMIT_AS, it leaves out the input files, which are only mapped
+        resource.RLIMIT_CPU: math.ceil(seconds) + 1,  # in case the parent is not there to keep the time
+        resource.RLIMIT_FSIZE: file_size,
+        resource.RLIMIT_CORE: 0,
+    }
+    for kind, value in wanted.items():
+        hard = resource.getrlimit(kind)[1]
+        resource.setrlimit(kind, (min(value, sys.maxsize if hard == resource.RLIM_INFINITY else hard), hard))
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each of thousands of .dwo files takes one
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with suppress(OSError):  # when the container runs out of memory, this is the process to lose
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _answer(value: object) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def _split_units(path: Path) -> dict[str, Any]:
+    from symbolizer.dwarf.split_files import units_needed
+
+    return {"units": units_needed(ElfFile.open(path))}
+
+
+_QUESTIONS = {"inspect": lambda path: vars(inspect_file(path)), "split_units": _split_units}
+
+
+def _examine(question: Callable[[Path], dict[str, Any]], path: Path) -> dict[str, Any]:
+    try:
+        return question(path)
+    except Exception as error:
+        return vars(Unusable(Defect.MALFORMED, f"reading it failed with {error!r:.200}"))
+    finally:
+        gc.collect(0)  # a traceback's cycle would keep the file mapped
+
+
+def _build(request: dict[str, Any]) -> tuple[Reason | None, str]:
+    from symbolizer.index.build import Builder, NoNames
+
+    limits, dwarf_failure = request["limits"], request["dwarf_failure"]
+
+    def may_read_dwarf() -> bool:
+        if not dwarf_failure:
+            _answer({"step": "dwarf"})
+        return not dwarf_failure
+
+    try:
+        files, notes = _open_all(request["paths"], limits["file_size"])
+        Builder(files, [*notes, *filter(None, [dwarf_failure])]).write(Path(request["output"]), may_read_dwarf)
+    except NoNames as error:
+        return Reason.NOT_FOUND, str(error)
+    except MalformedFile as error:
+        return Reason.MALFORMED, str(error)
+    except MemoryError:
+        return Reason.TOO_LARGE, out_of_memory(limits["memory"])
+    except OSError as error:
+        if error.errno == errno.EFBIG:
+            return Reason.TOO_LARGE, f"A file or its index is larger than the limit of {limits['file_size']:,} bytes."
+        if error.errno == errno.ENOMEM:
+            return Reason.TOO_LARGE, out_of_memory(limits["memory"])
+        return Reason.SOURCE_UNAVAILABLE, f"Indexing failed: {error}."
+    except ImportError:
+        raise  # the installation's fault, or a memory limit too low to load a library
+    except Exception as error:
+        return Reason.MALFORMED, f"Indexing failed with {error!r:.200}."
+    return None, ""
+
+
+def _open_all(paths: list[str], max_size: int) -> tuple[list[ElfFile], list[str]]:
+    files, notes = [], []
+    for path in paths:
+        if os.stat(path).st_size > max_size:
+            raise OSError(errno.EFBIG, path)
+        try:
+            files.append(ElfFile.open(path))
+        except MalformedFile as error:
+            notes.append(f"A file is unusable: {error}.")
+    return files, notes
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""The few DWARF codes that the pre-pass needs."""
+
+from enum import IntEnum
+
+LANGUAGE_GO = 0x16
+UNIT_COMPILE, UNIT_TYPE, UNIT_SKELETON, UNIT_SPLIT_COMPILE, UNIT_SPLIT_TYPE = 1, 2, 4, 5, 6
+
+
+class Tag(IntEnum):
+    COMPILE_UNIT = 0x11
+    INLINED_SUBROUTINE = 0x1D
+    SUBPROGRAM = 0x2E
+
+
+class At(IntEnum):
+    SIBLING = 0x01
+    NAME = 0x03
+    STMT_LIST = 0x10
+    LOW_PC = 0x11
+    HIGH_PC = 0x12
+    LANGUAGE = 0x13
+    COMP_DIR = 0x1B
+    ABSTRACT_ORIGIN = 0x31
+    SPECIFICATION = 0x47
+    RANGES = 0x55
+    DESCRIPTION = 0x5A
+    LINKAGE_NAME = 0x6E
+    STR_OFFSETS_BASE = 0x72
+    ADDR_BASE = 0x73
+    RNGLISTS_BASE = 0x74
+    MIPS_LINKAGE_NAME = 0x2007
+    GNU_DWO_ID = 0x2131
+    GNU_RANGES_BASE = 0x2132
+    GNU_ADDR_BASE = 0x2133
+
+
+class Form(IntEnum):
+    ADDR = 0x01
+    BLOCK2 = 0x03
+    BLOCK4 = 0x04
+    DATA2 = 0x05
+    DATA4 = 0x06
+    DATA8 = 0x07
+    STRING = 0x08
+    BLOCK = 0x09
+    BLOCK1 = 0x0A
+    DATA1 = 0x0B
+    FLAG = 0x0C
+    SDATA = 0x0D
+    STRP = 0x0E
+    UDATA = 0x0F
+    REF_ADDR = 0x10
+    REF1 = 0x11
+    REF2 = 0x12
+    REF4 = 0x13
+    REF8 = 0x14
+    REF_UDATA = 0x15
+    SEC_OFFSET = 0x17
+    EXPRLOC = 0x18
+    FLAG_PRESENT = 0x19
+    STRX = 0x1A
+    ADDRX = 0x1B
+    REF_SUP4 = 0x1C
+    STRP_SUP = 0x1D
+    DATA16 = 0x1E
+    LINE_STRP = 0x1F
+    REF_SIG8 = 0x20
+    IMPLICIT_CONST = 0x21
+    LOCLISTX = 0x22
+    RNGLISTX = 0x23
+    REF_SUP8 = 0x24
+    STRX1 = 0x25
+    STRX2 = 0x26
+    STRX3 = 0x27
+    STRX4 = 0x28
+    ADDRX1 = 0x29
+    ADDRX2 = 0x2A
+    ADDRX3 = 0x2B
+    ADDRX4 = 0x2C
+    GNU_ADDR_INDEX = 0x1F01
+    GNU_STR_INDEX = 0x1F02
+    GNU_REF_ALT = 0x1F20
+    GNU_STRP_ALT = 0x1F21

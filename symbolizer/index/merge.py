@@ -1,0 +1,60 @@
+"""Layers into one, by address range."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from symbolizer.columns import Mask, U32s, Words
+from symbolizer.index.layer import Layer
+from symbolizer.index.layout import CALLER_FUNCTION, ROW_DEPTH, ROW_FIRST_CALLER, ROW_FUNCTION
+
+
+def covers(layer: Layer, addresses: Words) -> Mask:
+    """Whether the layer names each address."""
+    # An address before the first row finds the last one, which is a gap too.
+    named: Mask = layer.rows[layer.starts.searchsorted(addresses, "right") - 1, ROW_DEPTH] > 0
+    return named
+
+
+def overlay(upper: Layer, lower: Layer) -> Layer:
+    """`upper`, with its gaps filled from `lower`."""
+    cuts = lower.starts[~covers(upper, lower.starts)]
+    places = upper.starts.searchsorted(cuts)
+    is_new = upper.starts.take(places, mode="clip") != cuts
+    starts = np.insert(upper.starts, places[is_new], cuts[is_new])
+    rows = np.insert(upper.rows, places[is_new], 0, axis=0)
+
+    gaps = np.flatnonzero(rows[:, ROW_DEPTH] == 0)
+    filling = lower.rows[lower.starts.searchsorted(starts[gaps], "right") - 1]
+    rows[gaps] = _shifted(filling, {ROW_FUNCTION: len(upper.functions), ROW_FIRST_CALLER: len(upper.callers)})
+    return Layer(
+        starts,
+        rows,
+        np.concatenate([upper.callers, _shifted(lower.callers, {CALLER_FUNCTION: len(upper.functions)})]),
+        np.concatenate([upper.functions, _shifted(lower.functions, dict.fromkeys(range(3), len(upper.strings)))]),
+        upper.strings + lower.strings,
+        max(upper.quality, lower.quality),
+        upper.notes + lower.notes,
+    )
+
+
+def compact(layer: Layer) -> Layer:
+    """Without the functions and strings that no row leads to, and with each string once. Reuses the layer's tables."""
+    is_named = layer.rows[:, ROW_DEPTH] > 0
+    layer.rows[~is_named] = 0
+    is_used = np.zeros(len(layer.functions) + 1, np.bool_)  # one more, for the gaps of a layer with no function
+    is_used[layer.rows[is_named, ROW_FUNCTION]] = is_used[layer.callers[:, CALLER_FUNCTION]] = True
+    renumbered = is_used.cumsum() - is_used
+    layer.rows[:, ROW_FUNCTION] = renumbered.take(layer.rows[:, ROW_FUNCTION])
+    layer.callers[:, CALLER_FUNCTION] = renumbered.take(layer.callers[:, CALLER_FUNCTION])
+
+    functions = layer.functions[is_used[:-1]]
+    used, position = np.unique(functions[:, :3].ravel(), return_inverse=True)
+    numbers: dict[bytes, int] = {}
+    kept = np.array([numbers.setdefault(layer.strings[old], len(numbers)) for old in used.tolist()], np.uint32)
+    functions[:, :3] = kept[position].reshape(-1, 3)
+    return replace(layer, functions=functions, strings=list(numbers))
+
+
+def _shifted(table: U32s, shifts: dict[int, int]) -> U32s:
+    return table + np.array([shifts.get(column, 0) for column in range(table.shape[1])], np.uint32)
