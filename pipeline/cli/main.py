@@ -8,8 +8,21 @@ import typer
 
 from pipeline.errors import Failure
 
+_EXAMPLES = """\b
+Examples:
+  otlp-symbolizer validate --config stage.yaml
+  otlp-symbolizer run --config stage.yaml
+  otlp-symbolizer replay profiles.otlp --symbols ./symbols --format html --output flames.html
+  otlp-symbolizer lookup ./server 0x4a5b10
+  otlp-symbolizer upload build/ --store s3://symbols/prod
+
+Exit status: 0 done, 1 failed or some input unreadable, 2 bad usage or configuration.
+"""
+
 app = typer.Typer(
     help="Name the native frames of OpenTelemetry profiles.",
+    epilog=_EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     no_args_is_help=True,
     pretty_exceptions_enable=False,  # they would print local variables, secrets included
     rich_markup_mode=None,
