@@ -43,14 +43,14 @@ def make_index(path, frames_at, size=16):
 
 
 class Builder:
-    """A valid, empty batch, to which entries are added. Each method returns the new entry's index."""
+    """A batch, empty unless given, to which entries are added. Each method returns the new entry's index."""
 
-    def __init__(self):
-        self.data = ProfilesData()
+    def __init__(self, message=b""):
+        self.data = ProfilesData.FromString(message)
         self.dictionary = self.data.dictionary
-        for table in ("mapping", "location", "function", "link", "attribute", "stack"):
-            getattr(self.dictionary, f"{table}_table").add()
-        self._strings = {}
+        for table in () if message else ("mapping", "location", "function", "link", "attribute", "stack"):
+            self._add(table)
+        self._strings = {text: index for index, text in enumerate(self.dictionary.string_table)}
         self.string("")
 
     def _add(self, table, **fields):

@@ -1,0 +1,54 @@
+"""Runs the benchmarks, prints their table, and exits 1 if a target is missed."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from benchmarks import commands, first_index, forwarding, lookups, scaling
+from benchmarks.presentation import TABLE_HEAD, chart, table_row
+
+BENCHMARKS = {
+    "kafka": forwarding.beside_a_collector,
+    "go-lookup": lookups.beside_gosym,
+    "lookup": lookups.beside_addr2line,
+    "index-cpp": first_index.beside_gsymutil,
+    "index-go": first_index.of_the_collector,
+    "workers": commands.two_workers,
+    "batch": scaling.of_one_batch,
+    "pool": scaling.of_the_pool,
+    "replicas": forwarding.replicas_share_indexes,
+    "start-up": commands.start_up,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(BENCHMARKS)}; all by default")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the comparisons with peers, as SVG")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"no such benchmark: {', '.join(unknown)}")
+
+    results, skipped = [], False
+    print(TABLE_HEAD)
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                for result in BENCHMARKS[name](Path(scratch)):
+                    results.append(result)
+                    print(table_row(result), flush=True)
+            except pytest.skip.Exception as missing:
+                print(f"{name} was not run: {missing}", file=sys.stderr)
+                skipped = True
+    if arguments.chart:
+        arguments.chart.write_text(chart(results))
+    return 0 if all(result.is_met for result in results) and not skipped else 1
+
+
+if __name__ == "__main__":
+    os.environ.pop("DEBUGINFOD_URLS", None)
+    sys.exit(main())

@@ -1,0 +1,86 @@
+# Prometheus alert rules. docs/operations.md says what to do about each.
+# Only OtlpSymbolizerDown depends on your scrape configuration: it expects the job to be named otlp-symbolizer.
+groups:
+  - name: otlp-symbolizer
+    rules:
+      - alert: OtlpSymbolizerDown
+        expr: sum(up{job="otlp-symbolizer"}) == 0 or absent(up{job="otlp-symbolizer"})
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica answers, so profiles are not being delivered.
+
+      - alert: OtlpSymbolizerNotReady
+        expr: otlp_symbolizer_ready == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is waiting for Kafka or the backend. /readyz says which."
+
+      - alert: OtlpSymbolizerStuck
+        expr: otlp_symbolizer_healthy == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} holds work and is not finishing it. /healthz says where."
+
+      # A backlog that is shrinking needs nobody.
+      - alert: OtlpSymbolizerFallingBehind
+        expr: |
+          sum by (job, topic) (otlp_symbolizer_consumer_lag_records) > 1000
+          and deriv(sum by (job, topic) (otlp_symbolizer_consumer_lag_records)[10m:1m]) >= 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog on {{ $labels.topic }} is {{ $value | humanize }} records and is not shrinking."
+
+      - alert: OtlpSymbolizerRecordsExpired
+        expr: increase(otlp_symbolizer_offset_resets_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Kafka deleted records before {{ $labels.instance }} read them."
+
+      - alert: OtlpSymbolizerDeadLetters
+        expr: increase(otlp_symbolizer_delivered_records_total{outcome="dead_letter"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} set records aside. Their symbolizer.error header says why."
+
+      - alert: OtlpSymbolizerRecordsNotSymbolized
+        expr: |
+          increase(otlp_symbolizer_delivered_records_total{outcome=~"unnamed|unchanged"}[15m]) > 0
+          or increase(otlp_symbolizer_unsupported_batches_total[15m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} passes records on without names: unreadable, too large or too old a revision."
+
+      - alert: OtlpSymbolizerBackendRejects
+        expr: increase(otlp_symbolizer_rejected_profiles_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The backend accepted requests from {{ $labels.instance }} but rejected profiles in them."
+
+      - alert: OtlpSymbolizerSourceFailing
+        expr: increase(otlp_symbolizer_source_requests_total{outcome="unavailable"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The symbol source {{ $labels.source }} keeps failing. /executables has its last answers."
+
+      - alert: OtlpSymbolizerBuildsFailing
+        expr: increase(otlp_symbolizer_index_builds_total{outcome="failed"}[10m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps failing to build indexes. Its cache disk may be full, or its memory short."
+
+      # Symbols that nobody supplied are left out: every host runs some such programs.
+      - alert: OtlpSymbolizerFramesUnnamed
+        expr: |
+          sum by (job) (rate(otlp_symbolizer_frames_total{reason=~"source_unavailable|still_indexing|malformed|too_large|ambiguous_id"}[10m]))
+          / sum by (job) (rate(otlp_symbolizer_frames_total[10m])) > 0.1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of frames lack names that their symbols should give. See /executables."

@@ -1,0 +1,38 @@
+"""Prints a stack of a batch before and after naming."""
+
+from pathlib import PurePosixPath
+
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
+
+from symbolizer.names import shorten
+
+_MOST_LINES = 14
+
+
+def print_best_stack(raw, named):
+    """Chooses the stack that gained most, of those that fit a screen."""
+    pairs = [[ProfilesData.FromString(message).dictionary for message in pair] for pair in zip(raw, named, strict=True)]
+    stacks = [
+        [describe(dictionary, stack) for dictionary in (before, after)]
+        for before, after in pairs
+        for stack in before.stack_table
+    ]
+    before, after = max(
+        (pair for pair in stacks if len(pair[1]) <= _MOST_LINES), key=lambda pair: len(set(pair[1]) - set(pair[0]))
+    )
+    print("Before:", *before, "After:", *after, sep="\n")
+
+
+def describe(dictionary, stack):
+    strings, lines = dictionary.string_table, []
+    for location in (dictionary.location_table[index] for index in stack.location_indices):
+        if not location.lines:
+            lines.append(
+                f"  {strings[dictionary.mapping_table[location.mapping_index].filename_strindex]}+{location.address:#x}"
+            )
+        for depth, line in enumerate(location.lines, 1):
+            function = dictionary.function_table[line.function_index]
+            name = shorten(strings[function.name_strindex].encode(), strings[function.system_name_strindex].encode())
+            place = f"  {PurePosixPath(strings[function.filename_strindex]).name}:{line.line}" if line.line else ""
+            lines.append(f"  {name.decode()}{place}{'  (inlined)' * (depth < len(location.lines))}")
+    return lines

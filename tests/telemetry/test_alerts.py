@@ -1,0 +1,69 @@
+"""The shipped rules and dashboard, as Prometheus's own `promtool` sees them."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.tools import ROOT, need
+
+RULES = ROOT / "configs" / "alerts.yaml"
+DASHBOARD = json.loads((ROOT / "configs" / "grafana-dashboard.json").read_text())
+QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
+ALERTS = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]}
+FLAT, RISING = "0x60", "0+1x60"
+
+# A series, its values when all is well, and its values when the alert must fire.
+CAUSES = {
+    "Down": ('up{job="otlp-symbolizer"}', "1x60", FLAT),
+    "NotReady": ("otlp_symbolizer_ready", "1x55 0x5", FLAT),
+    "Stuck": ("otlp_symbolizer_healthy", "1x60", FLAT),
+    "FallingBehind": ('otlp_symbolizer_consumer_lag_records{topic="raw"}', "90000-1000x60", "0+100x60"),
+    "RecordsExpired": ("otlp_symbolizer_offset_resets_total", FLAT, "0x55 1x5"),
+    "DeadLetters": ('otlp_symbolizer_delivered_records_total{outcome="dead_letter"}', "0 1x60", "0x55 1x5"),
+    "RecordsNotSymbolized": ("otlp_symbolizer_unsupported_batches_total", FLAT, RISING),
+    "BackendRejects": ("otlp_symbolizer_rejected_profiles_total", FLAT, RISING),
+    "SourceFailing": ('otlp_symbolizer_source_requests_total{outcome="unavailable"}', "0x50 1x10", RISING),
+    "BuildsFailing": ('otlp_symbolizer_index_builds_total{outcome="failed"}', "0x50 1x10", RISING),
+    "FramesUnnamed": ('otlp_symbolizer_frames_total{outcome="unnamed",reason="malformed"}', RISING, "0+50x60"),
+}
+BACKGROUND = [
+    {"series": 'otlp_symbolizer_frames_total{outcome="named"}', "values": "0+100x60"},
+    {"series": 'otlp_symbolizer_frames_total{outcome="unnamed",reason="not_found"}', "values": "0+100x60"},
+]
+
+
+def promtool(*arguments, **options):
+    done = subprocess.run([need("promtool"), *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("alert", ALERTS)
+def test_an_alert_fires_on_its_cause_alone(alert, tmp_path):
+    series, *values = CAUSES[alert.removeprefix("OtlpSymbolizer")]
+    firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)'
+    cases = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": series, "values": course}, *BACKGROUND],
+            "promql_expr_test": [
+                {"expr": firing, "eval_time": "1h", "exp_samples": [{"labels": "{}", "value": count}]}
+            ],
+        }
+        for count, course in enumerate(values)
+    ]
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": cases}))
+    promtool("test", "rules", tmp_path / "test.yaml")
+
+
+def test_the_rules_and_the_dashboards_queries_are_valid(tmp_path):
+    queries = [{"record": f"panel{at}", "expr": re.sub(r"\$__\w+", "5m", query)} for at, query in enumerate(QUERIES)]
+    (tmp_path / "panels.yaml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": queries}]}))
+    promtool("check", "rules", RULES, tmp_path / "panels.yaml")
+
+
+def test_each_alert_is_explained():
+    headings = re.findall(r"^#+ `?(\w+)", (ROOT / "docs" / "operations.md").read_text(), re.MULTILINE)
+    assert set(ALERTS) <= set(headings)
