@@ -14,6 +14,7 @@ from typing import Any
 
 from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator, get_ip_port_afi
+from aiokafka.protocol.admin import SaslHandShakeRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from pipeline.config.kafka_client import KafkaClientConfig
@@ -86,13 +87,26 @@ class Cluster:
         for broker in self._config.brokers:
             try:
                 async with self._connection(broker) as connection:
-                    return await connection.send(request)
+                    return await self._send(connection, request)
             except (errors.KafkaError, OSError, ValueError) as error:
                 failures.append(error)
         for failure in failures:
             if mistake := self._mistake(failure):
                 raise Failure(f"cannot connect to {self.name}: {mistake}")
         raise Unreachable(f"Cannot reach {self.name}: {describe(failures[0])}")
+
+    async def _send(self, connection: AIOKafkaConnection, request: Any) -> Any:
+        """A listener that wants a login greets anyone, and hangs up at the first real request."""
+        try:
+            return await connection.send(request)
+        except errors.KafkaConnectionError:
+            if not self._config.auth.sasl and (mechanisms := await self._mechanisms_offered(connection)):
+                raise Failure(f"{self.name} wants a login: set auth.sasl, with one of {mechanisms}") from None
+            raise
+
+    async def _mechanisms_offered(self, closed: AIOKafkaConnection) -> str:
+        async with self._connection(f"[{closed.host}]:{closed.port}") as connection:
+            return ", ".join((await connection.send(SaslHandShakeRequest("PLAIN"))).enabled_mechanisms)
 
     @asynccontextmanager
     async def _connection(self, broker: str) -> AsyncIterator[AIOKafkaConnection]:

@@ -1,7 +1,7 @@
 """A topic's past, for `replay`. It is read in no group, so no live group's offsets move."""
 
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, Collection
 from datetime import datetime
 
 from aiokafka import TopicPartition, errors
@@ -25,7 +25,7 @@ async def read_history(
     end: Bound = None,
     partitions: Collection[int] | None = None,
     limits: LimitsConfig | None = None,
-) -> AsyncIterator[Record]:
+) -> AsyncGenerator[Record, None]:
     """The records from `start` up to but not including `end`, one partition after another.
 
     It ends where the topic ended when the reading began. Raises `Failure`, for an outage too: a person is waiting.

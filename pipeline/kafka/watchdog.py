@@ -56,7 +56,9 @@ class Watchdog:
         trouble = self._trouble(now, paused)
         if not trouble and self._joined:
             self._well_at = now
-        if now - self._well_at > PATIENCE_SECONDS:
+        # With no coordinator for a whole session we are out of the group anyway, so starting anew costs nothing.
+        is_out = self._was_ever_joined and not self._consumer.has_coordinator
+        if now - self._well_at > (self._config.session_timeout if is_out else PATIENCE_SECONDS):
             raise KafkaTimeoutError
         # A new consumer would not give a partition a leader, and would cost everyone a rebalance.
         if trouble := trouble or self._leaderless():

@@ -1,0 +1,58 @@
+"""The short form of `make faults`, and proof that its checker can fail."""
+
+from collections import Counter
+
+import pytest
+
+from tests.faults import careless, faults
+from tests.faults.checker import Seen, check
+from tests.faults.load import RUBBISH_EVERY
+from tests.faults.trial import Trial, three_brokers
+from tests.support.kafka_fixtures import need_kafka
+
+
+@pytest.fixture(scope="module")
+def new_trial(tmp_path_factory, demo_symbols):
+    need_kafka()
+    directory = tmp_path_factory.mktemp("faults")
+    with three_brokers() as cluster:
+        yield lambda **options: Trial(cluster, directory, demo_symbols, outage_seconds=0, **options)
+
+
+def test_nothing_is_lost_under_mixed_faults(new_trial):
+    with new_trial() as trial:
+        mixed = [faults.output_refuses_records, faults.leader_killed, faults.sigkill]
+        verdict = trial.run(mixed, records=500, at_once=3)
+    assert verdict.problems == []
+    assert verdict.split and verdict.dead_letters
+
+
+def test_the_checker_fails_a_stage_that_commits_early(new_trial):
+    with new_trial(command=careless.COMMAND) as trial:
+        verdict = trial.run([faults.sigkill], records=0)
+    assert verdict.lost
+    assert any("records are lost" in problem for problem in verdict.problems)
+
+
+RUBBISH = Seen((0, 2), RUBBISH_EVERY // 10, b"digest")
+FIRST, SECOND = Seen((0, 0), 0, named=True), Seen((0, 1), 1)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "dead_letters", "problem"),
+    [
+        ([FIRST, SECOND], [RUBBISH], None),
+        ([FIRST], [RUBBISH], "are lost"),
+        ([FIRST, SECOND._replace(part=Counter())], [RUBBISH], "are lost"),
+        ([FIRST, SECOND, SECOND], [RUBBISH], "duplicates"),
+        ([SECOND, FIRST], [RUBBISH], "order"),
+        ([FIRST, SECOND._replace(intact=False)], [RUBBISH], "changed samples"),
+        ([FIRST, SECOND._replace(tag=9)], [RUBBISH], "no input"),
+        ([FIRST, SECOND], [RUBBISH._replace(digest=b"other")], "original bytes"),
+        ([FIRST], [SECOND, RUBBISH], "sound records"),
+        ([FIRST._replace(named=False), SECOND], [RUBBISH], "gained a name"),
+    ],
+)
+def test_the_checker_names_each_kind_of_harm(outputs, dead_letters, problem):
+    verdict = check([FIRST, SECOND, RUBBISH], outputs, dead_letters, faultless=True, may_refuse=False)
+    assert [problem in found for found in verdict.problems] == ([True] if problem else [])
