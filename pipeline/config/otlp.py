@@ -127,8 +127,8 @@ class ListenerConfig(Section):
 class GrpcListenerConfig(ListenerConfig):
     endpoint: Address = "127.0.0.1:4317"
     """Where to listen, as host:port."""
-    max_recv_msg_size_mib: int = Field(default=64, gt=0)
-    """The largest request, before or after decompression, in MiB."""
+    max_recv_msg_size_mib: int = Field(default=32, gt=0)
+    """The largest request, before or after decompression, in MiB. The `limits` section applies too."""
 
     @property
     def max_request_body_size(self) -> int:
@@ -138,8 +138,8 @@ class GrpcListenerConfig(ListenerConfig):
 class HttpListenerConfig(ListenerConfig):
     endpoint: Address = "127.0.0.1:4318"
     """Where to listen, as host:port."""
-    max_request_body_size: ByteSize = 64 << 20
-    """The largest request, before or after decompression."""
+    max_request_body_size: ByteSize = 32 << 20
+    """The largest request, before or after decompression. The `limits` section applies too."""
 
 
 class ProtocolsConfig(Section):

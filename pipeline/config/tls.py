@@ -20,7 +20,7 @@ class TlsConfig(Section):
     }
 
     ca_file: Path | None = None
-    """The authorities that a client trusts, in place of the system's."""
+    """The authorities that a client trusts, in place of the system's. A server checks clients by client_ca_file."""
     ca_pem: SecretStr | None = None
     """The same, as text."""
     include_system_ca_certs_pool: bool = False

@@ -23,6 +23,7 @@ from pipeline.otlp.protocol import (
 )
 from pipeline.telemetry import metrics
 from pipeline.telemetry.health import Health
+from pipeline.unreadable import Unreadable
 from stages.errors import MalformedBatch
 from stages.formats.otlp_json import to_json
 from stages.full import inline_attributes
@@ -77,17 +78,25 @@ class OtlpExporter:
             ack = await self._post_until_answered(body, content_type, headers, size)
         except Refused as refusal:
             raise type(refusal)(self._scrub(str(refusal), headers)) from None
-        return Ack(ack.rejected_profiles, self._scrub(ack.message, headers))
+        ack = Ack(ack.rejected_profiles, self._scrub(ack.message, headers))
+        if ack.rejected_profiles:
+            metrics.REJECTED_PROFILES.inc(ack.rejected_profiles)
+            log.warning("The backend rejected some profiles of a batch, which are not sent again: %s", ack.message)
+        elif ack.message:
+            log.warning("The backend took a batch, with a warning: %s", ack.message)
+        return ack
 
     async def close(self) -> None:
         await self._transport.close()
 
     def _prepare(self, message: bytes) -> tuple[bytes, str, int]:
         content_type = PROTOBUF
-        with suppress(MalformedBatch):  # what we cannot read goes as it came, and the backend judges it
-            message = inline_attributes(message)
-            if self._wants_json:
-                message, content_type = to_json(message), JSON
+        # What we cannot read goes as it came, and the backend judges it.
+        if not isinstance(message, Unreadable):
+            with suppress(MalformedBatch):
+                message = inline_attributes(message)
+                if self._wants_json:
+                    message, content_type = to_json(message), JSON
         if len(message) > self._config.max_request_bytes:
             raise TooLarge(f"{len(message)} bytes are more than the exporter's max_request_bytes")
         return compress(message, self._config.compression), content_type, len(message)

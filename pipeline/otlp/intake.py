@@ -15,7 +15,7 @@ from pipeline.otlp.protocol import VERSION, VERSION_HEADER, Answer, Rejection
 from pipeline.telemetry import metrics
 from stages.errors import MalformedBatch
 from stages.formats.otlp_json import from_json
-from stages.formats.signals import identify
+from stages.formats.signals import Content, identify
 from stages.revision import has_current_dictionary
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,9 @@ class Gate:
     def __init__(self, config: GrpcListenerConfig | HttpListenerConfig, intake: Intake) -> None:
         self._intake = intake
         self._tokens = BearerTokens(config.auth) if config.auth else None
-        self._limit = min(config.max_request_body_size, intake.limits.max_decompressed_bytes)
+        self._limit = min(
+            config.max_request_body_size, intake.limits.max_record_bytes, intake.limits.max_decompressed_bytes
+        )
         self._header_names = intake.header_names if config.include_metadata else []
 
     async def take(self, request: Request) -> Ack:
@@ -145,8 +147,9 @@ def _open(body: bytes, request: Request, limit: int) -> bytes:
         if request.encoding == "otlp_json":
             return from_json(message) if message.strip() else b""
         # This sender can be told, so garbage goes no further.
-        if not has_current_dictionary(message):
-            identify(message)
+        if identify(message) is Content.PPROF:
+            raise MalformedBatch("it is pprof, which only `replay` reads")
+        has_current_dictionary(message)
     except MalformedBatch as error:
         raise Rejection(Answer.MALFORMED, f"this is not a batch of OTLP profiles: {error}") from None
     return message

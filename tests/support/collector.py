@@ -5,8 +5,8 @@
 
 import hashlib
 import json
+import os
 import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -30,16 +30,20 @@ def collector_binary():
 
 
 @contextmanager
-def running_collector(directory, receivers, exporters, name="collector"):
-    """Yields the process of a ready Collector with one profiles pipeline. Leaving stops it, which flushes its files."""
+def running_collector(directory, receivers, exporters, name="collector", base=None, environment=None):
+    """Yields the process of a ready Collector with one profiles pipeline. Leaving stops it, which flushes its files.
+
+    With a `base` file, the receivers and exporters are laid over that file's own.
+    """
     service = {
-        "pipelines": {"profiles": {"receivers": list(receivers), "exporters": list(exporters)}},
+        "pipelines": {"profiles": {} if base else {"receivers": list(receivers), "exporters": list(exporters)}},
         "telemetry": {"metrics": {"level": "none"}},
     }
     config, log = Path(directory, f"{name}.yaml"), Path(directory, f"{name}.log")
     config.write_text(json.dumps({"receivers": receivers, "exporters": exporters, "service": service}, default=str))
-    command = [collector_binary(), PROFILES_GATE, f"--config=file:{config}"]
-    with open(log, "wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+    command = [collector_binary(), PROFILES_GATE, *(f"--config=file:{path}" for path in (base, config) if path)]
+    environment = os.environ | (environment or {})
+    with open(log, "wb") as output, subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
         try:
             deadline = time.monotonic() + 120
             while "Everything is ready" not in log.read_text():
@@ -52,11 +56,6 @@ def running_collector(directory, receivers, exporters, name="collector"):
                 process.wait(60)
             except subprocess.TimeoutExpired:
                 process.kill()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 if __name__ == "__main__":
