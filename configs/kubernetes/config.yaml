@@ -1,0 +1,34 @@
+# yaml-language-server: $schema=../config.schema.json
+
+receivers:
+  kafka:
+    brokers: ${env:KAFKA_BROKERS}
+    group_id: otlp-symbolizer # scaling.yaml watches this group and topic
+    profiles:
+      topics: [otlp_profiles]
+
+symbolizer:
+  sources:
+    - store:
+        url: ${env:SYMBOL_STORE}
+        share_indexes: true # a new pod, whose cache is empty, downloads indexes and builds none
+  cache:
+    directory: /var/cache/otlp-symbolizer
+    max_bytes: 10GiB
+
+exporters:
+  kafka:
+    brokers: ${env:KAFKA_BROKERS}
+    profiles:
+      topic: otlp_profiles_symbolized
+    producer:
+      max_message_bytes: 16MiB
+
+dead_letter:
+  kafka:
+    topic: otlp_profiles_dead_letter
+
+telemetry:
+  endpoint: 0.0.0.0:8888
+  logs:
+    encoding: json
