@@ -22,6 +22,7 @@ from pipeline.telemetry.metrics import DELIVERED_RECORDS, RECEIVED_BYTES, RECEIV
 from pipeline.unreadable import Unreadable
 from stages.errors import MalformedBatch
 from stages.formats.otlp_json import from_json
+from stages.nesting import check_nesting
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -87,7 +88,10 @@ class Courier:
             raise MalformedBatch(value.why)
         if len(value) > limit:
             raise MalformedBatch(f"it is larger than limits.max_record_bytes ({limit} bytes)")
-        return await self._in_thread(lambda: from_json(value)) if record.encoding == "otlp_json" else value
+        if record.encoding == "otlp_json":
+            return await self._in_thread(lambda: from_json(value))
+        check_nesting(value)
+        return value
 
     async def _export(self, record: Record, original: bytes, turn: Turn) -> Ack:
         started = perf_counter()

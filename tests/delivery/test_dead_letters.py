@@ -5,13 +5,16 @@ import os
 import pytest
 from aiokafka.protocol.produce import ProduceRequest
 
+from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.config.kafka_client import KafkaClientConfig
 from pipeline.ends import Record
 from pipeline.errors import Failure
 from pipeline.kafka.batches import pack
 from pipeline.kafka.cluster import Cluster
+from pipeline.kafka.history import read_history
 from pipeline.telemetry.metrics import REGISTRY
 from stages.errors import MalformedBatch
+from stages.wire import field_header
 from tests.support.kafka import run
 from tests.support.kafka_stage import header
 
@@ -78,10 +81,25 @@ def test_a_batch_that_expands_too_far_is_set_aside_whole(topics):
     assert [output.value for output in path.outputs()] == [b"sound"]
 
 
-async def test_a_header_name_that_is_not_utf8_passes(topics):
-    from pipeline.config.kafka import KafkaReceiverConfig
-    from pipeline.kafka.history import read_history
+def nested(lists):
+    """A resource attribute that is a list in a list, and so on."""
+    message = b""
+    for number in (1, 5) * lists + (2, 1, 1, 1):
+        message = field_header(number, len(message)) + message
+    return message
 
+
+def test_nesting_is_refused_beyond_its_limit(topics):
+    path = topics()
+    path.produce([nested(48), nested(49), nested(20_000)])
+    finish(path, 3)
+    assert [output.value for output in path.outputs()] == [nested(48)]
+    assert [header(letter, "error") for letter in path.dead_letters()] == [
+        "its attributes are nested more than 100 messages deep"
+    ] * 2
+
+
+async def test_a_header_name_that_is_not_utf8_passes(topics):
     path = topics()
     produce_what_aiokafka_cannot(path, Record(b"sound", None, (("\udcff", b"value"),)))
     finish(path, 1)
