@@ -16,8 +16,8 @@ ADVICE = {
     Reason.MALFORMED: "Its symbol file is damaged or of an unsupported kind. Supply a whole copy.",
     Reason.TOO_LARGE: "Its symbol file exceeds a limit. Raise the limit, or index it with `upload --index`.",
     Reason.AMBIGUOUS_ID: "Different programs share its id. Supply the deployed file, or give builds their own ids.",
-    Reason.OUTSIDE_ANY_FUNCTION: "Its symbols do not cover these addresses. Supply its debug file. "
-    "A few such frames are normal: padding and generated code.",
+    Reason.OUTSIDE_ANY_FUNCTION: "Its symbols do not cover these addresses. If they offer only names, supply its debug "
+    "file. A few such frames are normal: padding, generated code, and PLT stubs, which only the binary describes.",
     Reason.UNSUPPORTED_REVISION: "These batches are not OTLP profiles 1.8 or later, and passed unchanged. "
     "Upgrade the profiler and the Collector (v0.136 or later).",
 }

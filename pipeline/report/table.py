@@ -7,7 +7,7 @@ from typing import TextIO
 
 from pipeline.report.executable import ADVICE, ExecutableReport
 from pipeline.terminal import printable
-from symbolizer.reasons import Reason
+from symbolizer.reasons import Quality, Reason
 
 _HEADINGS = ("Executable", "Named", "Unnamed", "Kept", "Symbols", "Reason")
 _NUMBER_COLUMNS = (1, 2, 3)
@@ -49,13 +49,13 @@ def _row(report: ExecutableReport) -> tuple[str, ...]:
 def _explanation(report: ExecutableReport) -> Iterator[str]:
     if report.reason is Reason.UNSUPPORTED_REVISION:
         yield f"  {report.batches:,} batch{'es' * (report.batches != 1)}"
-    if not any(report.ids):
+    has_all_there_is = report.quality is Quality.LINES_AND_INLINES and not report.detail
+    if has_all_there_is or not any(report.ids):
         return
     ids = ", ".join(f"{kind} {value}" for kind, value in report.ids._asdict().items() if value)
     yield f"  {report.name or '(unknown)'}: {ids}"
     facts = {
         "seen in": ", ".join(f"{what} {value}" for what, value in report.seen_in.items() if value),
-        "symbols from": report.source,
         "detail": report.detail,
         **report.answers,
     }
