@@ -123,7 +123,7 @@ def _name_rows(
 
 def _count_callers(parent: Ints, is_sound: Mask) -> Ints:
     """How many frames enclose each inlined call. 0 if they never reach the outer function: valid tables have cycles."""
-    counts = ((parent == _NOT_INLINED) & is_sound).astype(np.int64)
+    counts: Ints = ((parent == _NOT_INLINED) & is_sound).astype(np.int64)
     pending = np.flatnonzero(parent != _NOT_INLINED)
     for count in range(2, layout.MAX_DEPTH):
         reached = counts.take(parent.take(pending)) > 0

@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from symbolizer.identity import REDACTED, ExecutableId
 from symbolizer.reasons import Reason
 from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceUnavailable
@@ -48,7 +46,8 @@ class StoreSource(Source):
             # One unit first: if it is in a .dwp file, so are the others.
             wave = tuple(islice(wanted, REQUESTS_AT_A_TIME if asked else 1))
             asked += len(wave)
-            digests = set().union(*await for_each(layout.unit_prefixes(wave), self._list)) - seen
+            listings = await for_each(layout.unit_prefixes(wave), self._list)
+            digests = {sha256 for listing in listings for sha256 in listing} - seen
             seen |= digests
             findings = await self._read_records({sha256: layout.split_key(sha256) for sha256 in sorted(digests)})
             found += findings
@@ -87,9 +86,7 @@ class StoreSource(Source):
     async def _read_record(self, sha256: str, key: str) -> Offer | Rejection | None:
         if (text := await self.store.read(key)) is None:
             return None
-        try:
-            record = layout.Record.model_validate_json(text)
-        except ValidationError:
+        if (record := layout.parse_record(text)) is None:
             return Rejection(Reason.MALFORMED, f"{key} is not a valid record: upload its file again")
         if (facts := record.facts()) is None:
             return None

@@ -16,7 +16,8 @@ try:
 except ImportError:
     obstore = None  # type: ignore[assignment]
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 REQUESTS_AT_A_TIME = 16
 _CHUNK = 1 << 20

@@ -6,7 +6,7 @@ write different facts to one key, and two files with one id lie side by side.
 
 import re
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from symbolizer.facts import FileFacts, Role
 from symbolizer.identity import REDACTED, ExecutableId
@@ -62,7 +62,10 @@ class Record(BaseModel):
     gnu: str = ""
     go: str = ""
     htlhash: str = ""
+    text_span: tuple[int, int] | None = None  # these two tell apart programs that were given one id
+    text_digest: str = ""
     is_go: bool = False
+    is_cgo: bool = False
     has_dwarf: bool = False
     needs_dwz: str = ""
     needs_units: tuple[str, ...] = ()
@@ -78,7 +81,10 @@ class Record(BaseModel):
             gnu=facts.ids.gnu,
             go=facts.ids.go,
             htlhash=facts.ids.htlhash,
+            text_span=facts.text_span,
+            text_digest=facts.text_digest,
             is_go=facts.is_go,
+            is_cgo=facts.is_cgo,
             has_dwarf=facts.has_dwarf,
             needs_dwz=facts.needs_dwz,
             needs_units=needs_units,
@@ -93,8 +99,20 @@ class Record(BaseModel):
             ids=ExecutableId.of(self.gnu, self.go, self.htlhash),
             role=_ROLES[self.role],
             quality=_OFFERS[self.offers],
+            text_span=self.text_span,
+            text_digest=self.text_digest,
             is_go=self.is_go,
+            is_cgo=self.is_cgo,
+            is_split=bool(self.needs_units),
             has_dwarf=self.has_dwarf,
             needs_dwz=self.needs_dwz,
             split_units=self.holds_units,
         )
+
+
+def parse_record(text: bytes) -> Record | None:
+    """None if it is damaged."""
+    try:
+        return Record.model_validate_json(text)
+    except ValidationError:
+        return None
