@@ -73,12 +73,12 @@ class Courier:
         except Refused as refusal:
             return await self._after_refusal(record, refusal)
         except MalformedBatch as error:
-            why = str(error)
+            why, tell_sender = str(error), not record.origin
         except Exception as error:
             log.exception("A record made otlp-symbolizer itself fail, and is set aside. Please report this.")
-            why = f"it made otlp-symbolizer fail with {type(error).__name__}"
+            why, tell_sender = f"it made otlp-symbolizer fail with {type(error).__name__}", False
         await turn.wait()
-        return await self._set_aside(record, why)
+        return await self._set_aside(record, why, tell_sender=tell_sender)
 
     async def _read(self, record: Record) -> bytes:
         value, limit = record.value, self._limits.max_record_bytes
@@ -160,12 +160,12 @@ class Courier:
         _DEAD_LETTER.inc()
         return Ack()
 
-    async def _set_aside(self, record: Record, why: str) -> Ack:
-        """A sender that waits for our answer is told, and cannot stop the stage with a run of rubbish."""
+    async def _set_aside(self, record: Record, why: str, *, tell_sender: bool) -> Ack:
+        """A sender that waits for our answer hears of its own mistakes, and cannot stop the stage with them."""
         if self._dead_letters:
-            await self._dead_letters.write(record, why, suspect=bool(record.origin))
+            await self._dead_letters.write(record, why, suspect=not tell_sender)
             _DEAD_LETTER.inc()
-        if not record.origin:
+        if tell_sender:
             raise Refused(why)
         return Ack() if self._dead_letters else await self._pass_on(record, why)
 

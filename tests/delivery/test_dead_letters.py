@@ -7,15 +7,18 @@ from aiokafka.protocol.produce import ProduceRequest
 
 from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.config.kafka_client import KafkaClientConfig
-from pipeline.ends import Record
+from pipeline.ends import Record, Refused
 from pipeline.errors import Failure
 from pipeline.kafka.batches import pack
 from pipeline.kafka.cluster import Cluster
 from pipeline.kafka.history import read_history
+from pipeline.run import open_delivery
+from pipeline.telemetry.health import Health
 from pipeline.telemetry.metrics import REGISTRY
 from stages.errors import MalformedBatch
 from stages.wire import field_header
 from tests.support.kafka import run
+from tests.support.kafka_pipeline import config_from
 from tests.support.kafka_stage import header
 
 
@@ -69,6 +72,15 @@ def test_without_a_dead_letter_topic_they_pass_unchanged_in_order_and_are_counte
     finish(path, 5, dead_letter=None)
     assert [output.value for output in path.outputs()] == values
     assert unchanged() == before + 3
+
+
+async def test_a_sender_is_refused_for_its_own_fault_and_not_for_ours(topics, tmp_path):
+    path = topics()
+    async with open_delivery(config_from(tmp_path, path.settings(dead_letter=None)), Picky(), Health()) as deliver:
+        await deliver(Record(b"crash"))
+        with pytest.raises(Refused, match="it is bad"):
+            await deliver(Record(b"bad"))
+    assert [output.value for output in path.outputs()] == [b"crash"]
 
 
 def test_a_batch_that_expands_too_far_is_set_aside_whole(topics):
