@@ -48,7 +48,7 @@ class GoBuild:
         ldflags = self.ldflags + (" -linkmode=external" if self.cgo else "")
         if self.lld:
             ldflags += f" -extldflags '-B{Path(need('ld.lld-19', 'ld.lld')).resolve().parent} -fuse-ld=lld'"
-        for name, strip in (("full", ""), ("stripped", " -s -w")):
+        for name, strip in (("full", " -compressdwarf=false"), ("stripped", " -s -w")):  # LLVM reads no .zdebug
             command = [go, "build", "-trimpath", f"-buildmode={self.mode}", f"-ldflags={ldflags}{strip}", "-o", name]
             subprocess.run(command, cwd=directory, env=environment, check=True)
 
