@@ -102,7 +102,6 @@ class Courier:
             parts = await self._smaller(Part(record.value or b"", lambda: original), refusal)
             ack = await self._send_parts(record, await self._fitted(record, parts))
         _EXPORT.observe(perf_counter() - started)
-        self._end_run()
         return ack
 
     async def _send(self, record: Record, turn: Turn | None = None) -> Ack:
@@ -113,6 +112,7 @@ class Courier:
             ack = await self._kafka.acknowledged(enqueued)
         else:
             ack = await self._exporter.send(record)
+            self._end_run()
         SENT_BYTES.inc(len(record.value or b""))
         return ack
 

@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import threading
-import time
 from contextlib import contextmanager, suppress
 
 from aiokafka import AIOKafkaProducer
@@ -13,7 +12,8 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 from tests.support.kafka_workload import BATCHES
 
 RUBBISH_EVERY = 250
-_MOST_AT_ONCE = 100
+_WHEN_FINISHING = 100
+_MOST_LAG_SECONDS = 5
 
 
 def is_rubbish(tag):
@@ -32,11 +32,11 @@ def tagged(tag, executable=None):
 class Load(threading.Thread):
     """A send that fails is not repeated: the inputs are whatever the topic holds in the end."""
 
-    def __init__(self, cluster, topic, partitions, rate):
+    def __init__(self, cluster, topic, partitions, rate, lag):
         super().__init__(daemon=True)
         self._cluster, self._topic, self._partitions, self._rate = cluster, topic, partitions, rate
         self._tags, self._executables, self._goal = itertools.count(), [], None
-        self.acknowledged = 0
+        self._lag, self.acknowledged = lag, 0
 
     @contextmanager
     def naming(self, executable):
@@ -55,7 +55,6 @@ class Load(threading.Thread):
         asyncio.run(self._run())
 
     async def _run(self):
-        started = time.monotonic()
         while not self._is_done():
             options = {
                 "acks": "all",
@@ -67,18 +66,26 @@ class Load(threading.Thread):
             with suppress(KafkaError):
                 await producer.start()
                 while not self._is_done():
-                    due = int((time.monotonic() - started) * self._rate) - self.acknowledged
-                    await self._send(producer, min(due, _MOST_AT_ONCE) if self._goal is None else _MOST_AT_ONCE)
-                    await asyncio.sleep(0.5)
+                    await self._send_for_a_second(producer)
             await producer.stop()
             await asyncio.sleep(0.5)
+
+    async def _send_for_a_second(self, producer):
+        """A machine too slow for the rate skips a turn, or each fault would wait behind a growing backlog."""
+        if self._goal is not None:
+            await self._send(producer, _WHEN_FINISHING)
+        elif await asyncio.to_thread(self._lag) > _MOST_LAG_SECONDS * self._rate:
+            await asyncio.sleep(1)
+        else:
+            for _ in range(2):
+                await asyncio.gather(self._send(producer, self._rate // 2), asyncio.sleep(0.5))
 
     def _is_done(self):
         return self._goal is not None and self.acknowledged >= self._goal
 
     async def _send(self, producer, count):
         sent, executables = [], list(self._executables) or [None]
-        for tag in itertools.islice(self._tags, max(count, 0)):
+        for tag in itertools.islice(self._tags, count):
             value = tagged(tag, executables[tag // self._partitions % len(executables)])
             where = {"partition": tag % self._partitions, "headers": [("tag", b"%d" % tag)]}
             sent.append(await producer.send(self._topic, value, **where))

@@ -45,7 +45,7 @@ class Trial:
         self.input, self.output, self.dead = (
             cluster.create_topic(f"{self.name}-{role}", PARTITIONS, TOPIC_SETTINGS) for role in ("in", "out", "dead")
         )
-        self.load = Load(cluster, self.input, PARTITIONS, rate)
+        self.load = Load(cluster, self.input, PARTITIONS, rate, self._lag)
         self.brokers_lock = threading.Lock()
         self.may_refuse = False
         self._stack, self._stages, self._victims = ExitStack(), [], threading.Lock()
@@ -90,7 +90,7 @@ class Trial:
             yield replica
 
     def wait_for(self, condition, what):
-        return eventually(condition, what, PATIENCE_SECONDS, 0.3)
+        return eventually(condition, what, PATIENCE_SECONDS, 0.7)
 
     def wait_for_work(self, replica):
         before = replica.metric("delivered_records_total")
@@ -98,6 +98,11 @@ class Trial:
 
     def total(self, metric, **labels):
         return sum(replica.metric(metric, **labels) for replica in self.replicas)
+
+    def _lag(self):
+        """As one replica sees it, and none if it is stopped, so that the load goes on."""
+        replica = random.choice(self.replicas)
+        return len(self.replicas) * replica.metric("consumer_lag_records")
 
     def run(self, faults, records, at_once=1):
         for replica in self.replicas:

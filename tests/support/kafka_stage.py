@@ -100,7 +100,7 @@ class Stage:
             assert self.running, f"the stage exited while we waited for {what}. Its log:\n{self.log}"
             return condition()
 
-        return eventually(holds, lambda: f"{what}. The stage's log:\n{self.log[-6000:]}", seconds, 0.2)
+        return eventually(holds, lambda: f"{what}. The stage's log:\n{self.log[-6000:]}", seconds, 0.5)
 
     def wait_until_ready(self):
         self.wait_for(lambda: self.get("/readyz")[0] == 200, "readiness", 240)
@@ -109,7 +109,7 @@ class Stage:
     def get(self, path):
         """The status and the text, or (0, "") when nothing answers."""
         try:
-            with _DIRECT.open(f"http://127.0.0.1:{self.port}{path}", timeout=10) as response:
+            with _DIRECT.open(f"http://127.0.0.1:{self.port}{path}", timeout=5) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
