@@ -11,13 +11,13 @@ from pipeline.replay.stream import CHUNK_BYTES, Stream, compression_of, decompre
 from stages.errors import MalformedBatch
 from stages.wire import LEN, VARINT, read_varint
 
-MOST_RECORD_BYTES = 256 << 20
+MOST_RECORD_BYTES = 128 << 20  # so that no length begins with a byte that text or a bare message begins with
 TOO_LARGE = f"it is larger than {MOST_RECORD_BYTES >> 20} MiB, the limit for one record"
 _MOST_COMPRESSIONS = 3
 _HEAD_BYTES = 4096
 
 # A big-endian length, then the start of OTLP, zstd, gzip or JSON.
-_RECORD_START = re.compile(rb"(?!\0\0\0\0)[\0-\x0f]...(?:[\x0a\x12{]|\x28\xb5\x2f\xfd|\x1f\x8b\x08)", re.DOTALL)
+_RECORD_START = re.compile(rb"(?!\0\0\0\0)[\0-\x07]...(?:[\x0a\x12{]|\x28\xb5\x2f\xfd|\x1f\x8b\x08)", re.DOTALL)
 _RECORD_START_BYTES = 8
 _EMPTY_RECORD = bytes(4)
 _OTLP_TAGS = frozenset(number << 3 | LEN for number in (1, 2))
@@ -27,7 +27,7 @@ _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 _TOP_KEY = rb'\{\s{0,200}"(?:resource_?(?i:profiles|spans|logs|metrics)|dictionary)"\s{0,9}:'
 _DOCUMENT_START = re.compile(_TOP_KEY + rb"|\{(?<=\}\n\{)|\{(?<=\}\r\n\{)")
 _DOCUMENT_START_BYTES = 256
-_NOT_PROFILES = "it is cut off, damaged, or not OTLP profiles or pprof"
+_NOT_PROFILES = "it is cut off, damaged, too large, or not OTLP profiles or pprof"
 
 
 def cut(source: str, chunks: Iterator[bytes]) -> Iterator[Piece | Damage]:
@@ -69,9 +69,7 @@ class _Cutter:
             yield from self._records()
         elif encoding:
             yield from self._documents(encoding)
-        elif (size := self._message_size()) > MOST_RECORD_BYTES:
-            yield Damage(self._source, "", TOO_LARGE)
-        elif size:
+        elif size := self._message_size():
             yield Piece(self._source, "", self._stream.read(size))
         elif self._stream.find(re.compile(rb"\n" + _TOP_KEY), 0, 16 * CHUNK_BYTES):  # its first line is damaged
             yield from self._documents("utf-8")
@@ -80,8 +78,8 @@ class _Cutter:
 
     def _message_size(self) -> int:
         """The size of the whole input if that is one protobuf message, else 0."""
-        size = self._walk_fields(0, MOST_RECORD_BYTES + 1, _MESSAGE_TAGS)
-        return size if size > MOST_RECORD_BYTES or not self._stream.has(size + 1) else 0
+        size = self._walk_fields(0, MOST_RECORD_BYTES, _MESSAGE_TAGS)
+        return 0 if self._stream.has(size + 1) else size
 
     def _walk_fields(self, at: int, end: int, tags: frozenset[int]) -> int:
         """Where a run of whole fields with these tags stops."""
@@ -91,7 +89,7 @@ class _Cutter:
             except MalformedBatch:
                 break
             size += value if head[0] & 7 == LEN else 0
-            if size > MOST_RECORD_BYTES or not self._stream.has(at + size):
+            if at + size > end or not self._stream.has(at + size):
                 break
             at += size
         return at
@@ -119,13 +117,15 @@ class _Cutter:
             return _NOT_PROFILES
         if not stream.has(end):
             return f"it is cut off, or its length of {size} bytes is damaged"
-        if not self._is_boundary(end) and self._has_record_inside(end):
+        # Any bytes may look like the start of one record, but hardly of two in a row.
+        after_next = end + 4 + int.from_bytes(stream.peek(4, end)) if stream.has(end + 1) else end
+        if not (self._is_boundary(end) and self._is_boundary(after_next)) and self._has_record_inside(end):
             return "it is cut off, and the next record begins inside it"
         return None
 
     def _is_boundary(self, offset: int) -> bool:
         following = self._stream.peek(_RECORD_START_BYTES, offset)
-        return not following or bool(_RECORD_START.match(following))
+        return bool(_RECORD_START.match(following)) if following else self._stream.has(offset)
 
     def _has_record_inside(self, end: int) -> bool:
         offset = 0
@@ -154,25 +154,22 @@ class _Cutter:
         if not encoding.startswith("utf-8"):
             stream = Stream(text.encode() for text in codecs.iterdecode(stream.rest(), encoding, "replace"))
         while stream.has(1):
-            size = _distance_to_document(stream)
+            position, first_line, is_whole = f"line {line}", line, True
+            while (size := _distance_to_document(stream)) is None:
+                is_whole = False
+                line += stream.read(MOST_RECORD_BYTES).count(b"\n")
             text = stream.read(size)
-            if size > MOST_RECORD_BYTES:
-                yield Damage(self._source, f"line {line}", TOO_LARGE)
-                line += text.count(b"\n")
-                while (size := _distance_to_document(stream)) > MOST_RECORD_BYTES:
-                    line += stream.read(size).count(b"\n")
-                text = stream.read(size)
-            else:
-                yield Piece(self._source, f"line {line}", text, line)
             line += text.count(b"\n")
+            piece = Piece(self._source, position, text, first_line)
+            yield piece if is_whole else piece.damaged(TOO_LARGE)
 
 
-def _distance_to_document(stream: Stream) -> int:
-    """To the next one after this, or at least to the end. Gives up beyond the largest record."""
-    for start in range(1, MOST_RECORD_BYTES + 2, CHUNK_BYTES):
+def _distance_to_document(stream: Stream) -> int | None:
+    """To the next one after this, or else to the end. None when that is beyond the largest record."""
+    for start in range(1, MOST_RECORD_BYTES, CHUNK_BYTES):
         end = start + CHUNK_BYTES + _DOCUMENT_START_BYTES
         if match := stream.find(_DOCUMENT_START, start, end):
             return stream.offset_of(match)[0]
         if not stream.has(end):
             return len(stream.peek(end))
-    return start
+    return None

@@ -14,7 +14,6 @@ from pipeline.telemetry.health import Health
 from stages.full.filtering import Filter
 
 _MOST_IN_FLIGHT = 16
-_ERROR_HEADER = "symbolizer.error"
 
 
 async def publish(
@@ -43,9 +42,8 @@ async def publish(
 
 
 async def _send(deliver: Deliver, piece: Piece) -> Result:
-    headers = tuple(header for header in piece.headers if header[0] != _ERROR_HEADER)  # it is a dead letter no more
     try:
-        ack = await deliver(Record(piece.data, piece.key, headers, piece.origin))
+        ack = await deliver(Record(piece.data, piece.key, piece.headers, piece.origin))
     except Refused as refusal:
         return Result(damage=[piece.damaged(f"it was refused: {refusal}")])
     if ack.rejected_profiles:

@@ -68,7 +68,9 @@ def from_document(document: Any) -> bytes:
         found = _read_message(ProfilesData.DESCRIPTOR, document)
         if not found and document.keys().isdisjoint(_readers(ProfilesData.DESCRIPTOR)) and document:
             raise _not_profiles(document)
-        return bytes(Current(**found).SerializeToString())
+        message: bytes = Current(**found).SerializeToString()
+        Current.FromString(message)  # protobuf writes values that are nested deeper than it will read
+        return message
     except _Unexpected as error:
         raise MalformedBatch(f"not OTLP/JSON: {error.path.lstrip('.')[-200:] or 'it'} should be {error}") from None
     except (RecursionError, ProtobufError):
