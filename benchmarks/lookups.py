@@ -13,7 +13,7 @@ from benchmarks import inputs
 from benchmarks.measure import compared, cost_of, interleave
 from symbolizer.child import BuildLimits, build_index
 from symbolizer.index.reader import Index
-from symbolizer.index.resolve import resolve
+from symbolizer.index.resolve import locate, resolve
 from tests.support.collector import collector_binary
 from tests.support.tools import COMMAND, cached, need
 
@@ -27,7 +27,7 @@ def write_addresses(path, addresses):
 
 
 def our_go_costs(index, batches):
-    """Microseconds to open, kilobytes of heap held, and microseconds for each address."""
+    """Microseconds to open, kilobytes of heap held, and microseconds for each address: as columns, and with names."""
     started = time.process_time()
     handles = [Index(index) for _ in range(OPENINGS)]
     opening = (time.process_time() - started) / OPENINGS
@@ -35,13 +35,15 @@ def our_go_costs(index, batches):
     handles.append(handle := Index(index))
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    started = time.process_time()
-    frames = sum(len(resolve([handle], batch).line) for batch in batches)
-    each = (time.process_time() - started) / batches.size
-    assert frames > batches.size / 2
+    each = []
+    for look_up in (locate, resolve):
+        started = time.process_time()
+        frames = sum(len(look_up([handle], batch).line) for batch in batches)
+        each.append((time.process_time() - started) / batches.size * 1e6)
+        assert frames > batches.size / 2
     for handle in handles:
         handle.close()
-    return opening * 1e6, held / 1e3, each * 1e6
+    return opening * 1e6, held / 1e3, *each
 
 
 def beside_gosym(scratch):
@@ -52,17 +54,19 @@ def beside_gosym(scratch):
         asyncio.run(build_index([binary], index, BuildLimits()))
         batches = np.array(addresses, np.uint64).reshape(-1, 1000)
         command = [peer, binary, write_addresses(scratch / "addresses", addresses)]
-        rounds = interleave(
+        ours, theirs = interleave(
             9,
             lambda index=index, batches=batches: our_go_costs(index, batches),
             lambda command=command: np.array(subprocess.check_output(command).split(), float) * (1e6, 1e-3, 1e6),
         )
-        opening, heap, each = np.array(rounds).transpose(2, 0, 1)
+        opening, heap, each = zip(np.transpose(ours)[:3], np.transpose(theirs), strict=True)
         name = f"`{binary.name}` ({binary.stat().st_size / 1e6:.0f} MB)"
         if binary == inputs.go_binary():
-            yield compared(f"An address in {name}, with inlines", "µs", *each, "`debug/gosym`, without inlines", 0.4)
+            note = f"integer columns; {median(one[3] for one in ours):.2f} µs with the names copied out"
+            work = f"An address in {name}, with inlines"
+            yield compared(work, "µs", *each, "`debug/gosym`, without inlines", 0.4, note=note)
         yield compared(f"Opening the index of {name}", "µs", *opening, "`debug/gosym`", 0.02)
-        yield compared(f"Heap held for {name}", "KB", *heap, "`debug/gosym`", 0.02)
+        yield compared(f"Heap held for {name}", "KB", *heap, "`debug/gosym`", 0.02, is_charted=False)
 
 
 def gimli_addr2line():

@@ -1,35 +1,36 @@
-"""Writes columns as protobuf, with no Python object for each field.
+"""Writes columns as protobuf, with no Python object for each field. Field numbers are below 16."""
 
-A positive varint has no zero byte, and a zero field is left out. So fields are laid out in 64-bit words, and deleting
-every zero byte closes the gaps. Field numbers are below 16, and values from 0 to 2**35 - 1.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from stages.records import Records
+from stages.records import PADDING, Records
 from stages.wire import LEN
-from symbolizer.columns import Bytes, Ints, Mask
+from symbolizer.columns import Bytes, Ints, expand_ranges
+
+_CHUNK = len(PADDING)
+_TABULATED = 1 << 14
 
 
 class Encoded(NamedTuple):
     """Pieces that lie end to end."""
 
-    data: Bytes
+    data: bytes
     sizes: Ints
 
 
-def encode_messages(number: int, columns: Mapping[int, Ints]) -> Encoded:
-    """One nested message in field `number` for each row. No row is all zero. `columns` is keyed by field number."""
-    values = np.array(list(columns.values()))
-    words, sizes = _varint_words(values)
-    is_set = values > 0
-    words = (words << 8 | np.array([[field << 3] for field in columns])) * is_set
-    body_sizes = ((sizes + 1) * is_set).sum(0)
-    words[0] = words[0] << 16 | body_sizes << 8 | (number << 3 | LEN)
-    return Encoded(_without_zeros(words.T), body_sizes + 2)
+def encode_messages(number: int, fields: Sequence[int], columns: Ints) -> Encoded:
+    """Nested messages in field `number`, where `columns[i]` holds `fields[i]` of each. No message is all zero.
+
+    Values are below 2**35. A positive varint has no zero byte, and a zero field is left out. So fields are laid out
+    in 64-bit words, and deleting every zero byte closes the gaps.
+    """
+    words, sizes = _as_fields(columns)
+    words += (words & 1) * np.array([[(field << 3) - 1] for field in fields])
+    body_sizes = sum(sizes[1:], sizes[0])
+    words[0] = (words[0] << 8 | body_sizes) << 8 | (number << 3 | LEN)
+    return Encoded(words.astype("<i8", copy=False).T.tobytes().translate(None, b"\0"), body_sizes + 2)
 
 
 def replace_nested(records: Records, number: int, nested: int, counts: Ints, messages: Encoded) -> bytes:
@@ -37,61 +38,78 @@ def replace_nested(records: Records, number: int, nested: int, counts: Ints, mes
 
     A record with a count of 0 stays as it is.
     """
-    kept = _without_nested(records, nested, counts > 0)
-    message_ends = np.concatenate([[0], messages.sizes.cumsum()])
+    starts, sizes = np.empty((2, 3, len(records)), np.int64)  # of each record's header, kept bytes and new messages
+    kept, starts[1], sizes[1] = _without_nested(records, nested, counts)
+
+    message_ends = np.zeros(len(messages.sizes) + 1, np.int64)
+    messages.sizes.cumsum(out=message_ends[1:])
     last = counts.cumsum()
-    added = Encoded(messages.data, message_ends.take(last) - message_ends.take(last - counts))
-    return _interleave(_headers(number, kept.sizes + added.sizes), _interleave(kept, added)).data.tobytes()
+    starts[2] = message_ends.take(last - counts)
+    sizes[2] = message_ends.take(last) - starts[2]
+    starts[2] += len(kept)
+
+    headers, header_sizes = _as_fields(sizes[1] + sizes[2])
+    headers = (headers & ~1 | (number << 3 | LEN)).astype("<i8", copy=False)
+    first_header = len(kept) + len(messages.data)
+    starts[0] = np.arange(first_header, first_header + headers.nbytes, 8)
+    sizes[0] = np.maximum(header_sizes, 2)  # a length of 0 is written all the same
+
+    source = np.frombuffer(b"".join([kept.data, messages.data, headers.data, PADDING]), np.uint8)
+    return gather_ranges(source, starts.T.ravel(), sizes.T.ravel())[:-_CHUNK].tobytes()
 
 
-def _varint_words(values: Ints) -> tuple[Ints, Ints]:
-    """Each value's varint in the low bytes of a word, and its size."""
-    words, sizes = values & 0x7F, np.ones_like(values)
-    for byte in range(1, (int(values.max(initial=0)).bit_length() + 6) // 7):
+def gather_ranges(source: Bytes, starts: Ints, sizes: Ints) -> Bytes:
+    """These ranges of `source` end to end. Both it and the result end in padding.
+
+    Whole chunks are copied, in order, so each range overwrites what the one before wrote past its end.
+    """
+    ends = sizes.cumsum()
+    places, result = ends - sizes, np.empty((ends[-1] if len(ends) else 0) + _CHUNK, np.uint8)
+    chunks_in, chunks_out = (
+        np.ndarray(len(data) - _CHUNK + 1, f"V{_CHUNK}", data, strides=(1,)) for data in (source, result)
+    )
+    if len(long := (sizes > _CHUNK).nonzero()[0]):
+        further = (sizes.take(long) - 1) // _CHUNK
+        owner, offset = long.repeat(further), expand_ranges(np.ones_like(long), further) * _CHUNK
+        chunks_out[places.take(owner) + offset] = chunks_in[starts.take(owner) + offset]
+    chunks_out[places] = chunks_in[starts]
+    return result
+
+
+def _without_nested(records: Records, nested: int, counts: Ints) -> tuple[Bytes, Ints, Ints]:
+    """The records, less the `nested` fields of those with a count; and where each starts, and its size."""
+    fields = records.fields(nested)
+    fields = fields.take(counts.take(records.record_of.take(fields)).nonzero()[0])
+    if not len(fields):
+        return records.data, records.ends - records.sizes, records.sizes
+    starts, ends = np.empty((2, len(fields) + 1), np.int64)  # of what lies between the dropped fields
+    starts[0], starts[1:] = 0, records.field_ends(fields)
+    ends[:-1], ends[-1] = records.field_starts.take(fields), records.ends[-1]
+    sizes = records.sizes.copy()
+    np.subtract.at(sizes, records.record_of.take(fields), starts[1:] - ends[:-1])
+    return gather_ranges(records.data, starts, ends - starts), (sizes + 1).cumsum() - sizes - 1, sizes
+
+
+def _as_fields(values: Ints) -> tuple[Ints, Ints]:
+    """Each value as a word that holds the byte 1, where its tag will go, and then its varint; and that size.
+
+    A value of 0 gives 0 and 0.
+    """
+    words, sizes = _SMALL_WORDS.take(values, mode="clip"), _SMALL_SIZES.take(values, mode="clip")
+    if np.count_nonzero(is_large := values >= _TABULATED):
+        words[is_large], sizes[is_large] = _computed_fields(values[is_large])
+    return words, sizes
+
+
+def _computed_fields(values: Ints) -> tuple[Ints, Ints]:
+    is_set = np.minimum(values, 1)
+    words, sizes = (values & 0x7F) << 8 | is_set, 2 * is_set
+    for byte in range(1, (int(values.max()).bit_length() + 6) // 7):
         rest = values >> 7 * byte
         has_more = np.minimum(rest, 1)
-        words |= ((rest & 0x7F) << 1 | has_more) << 8 * byte - 1
+        words |= ((rest & 0x7F) << 1 | has_more) << 8 * byte + 7
         sizes += has_more
     return words, sizes
 
 
-def _without_zeros(words: Ints) -> Bytes:
-    return np.frombuffer(words.astype("<i8", copy=False).tobytes().translate(None, b"\0"), np.uint8)
-
-
-def _headers(number: int, body_sizes: Ints) -> Encoded:
-    words, sizes = _varint_words(body_sizes)
-    # An empty record's length is a zero byte, so here the gaps are closed by size.
-    data = (words << 8 | (number << 3 | LEN)).astype("<i8", copy=False).view(np.uint8)
-    is_used = data > 0
-    is_used[1::8] = True
-    return Encoded(data[is_used], sizes + 1)
-
-
-def _without_nested(records: Records, nested: int, is_chosen: Mask) -> Encoded:
-    data, spans = np.frombuffer(records.joined, np.uint8), records.spans(nested)
-    dropped = is_chosen.take(spans.record).nonzero()[0]
-    if not len(dropped):
-        return Encoded(data, records.sizes)
-    start, end = spans.start.take(dropped), spans.end.take(dropped)
-    sizes = records.sizes.copy()
-    np.subtract.at(sizes, spans.record.take(dropped), end - start)
-    edges = np.sort(np.concatenate([[0, len(data)], start, end]))
-    return Encoded(data[_alternating(edges[1:] - edges[:-1])], sizes)
-
-
-def _interleave(first: Encoded, second: Encoded) -> Encoded:
-    """Piece i of the result is piece i of `first`, then piece i of `second`."""
-    runs = np.empty(2 * len(first.sizes), np.int64)
-    runs[0::2], runs[1::2] = first.sizes, second.sizes
-    is_first = _alternating(runs)
-    data = np.empty(len(is_first), np.uint8)
-    data[is_first], data[~is_first] = first.data, second.data
-    return Encoded(data, first.sizes + second.sizes)
-
-
-def _alternating(runs: Ints) -> Mask:
-    """`runs[0]` times true, `runs[1]` times false, and so on."""
-    values = np.zeros(len(runs), np.bool_)
-    values[0::2] = True
-    return values.repeat(runs)
+_SMALL_WORDS, _SMALL_SIZES = _computed_fields(np.arange(_TABULATED))

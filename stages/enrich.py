@@ -26,7 +26,7 @@ def enrich(batch: Batch, answers: Answers) -> bytes:
     depth = answers.depth.take(frame)
     line = expand_ranges(answers.first.take(frame), depth)
     functions = append_functions(batch, answers.functions, answers.function.take(line))
-    lines = encode_messages(LINES, {_FUNCTION_INDEX: functions.index, _LINE: answers.line.take(line)})
+    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.index, answers.line.take(line)]))
     counts = np.zeros(len(batch.locations), np.int64)
     counts[batch.frames.location.take(frame)] = depth
     locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, counts, lines)
@@ -53,12 +53,9 @@ def _improved_frames(batch: Batch, answers: Answers) -> Ints:
 
 def _judge_only_lines(batch: Batch, locations: Ints) -> tuple[Mask, Mask]:
     """For locations with one line: whether it lacks a line number, and whether it also lacks a real name."""
-    spans = batch.locations.spans(LINES)
-    span_of = np.zeros(len(batch.locations), np.int64)
-    span_of[spans.record] = np.arange(len(spans.record))
-    span = span_of.take(locations)
-    bounds = zip(spans.value_start.take(span).tolist(), spans.end.take(span).tolist(), strict=True)
-    lines = Records([batch.locations.joined[start:end] for start, end in bounds])
+    fields, field_of = batch.locations.fields(LINES), np.zeros(len(batch.locations), np.int64)
+    field_of[batch.locations.record_of.take(fields)] = fields
+    lines = Records(batch.locations.values(field_of.take(locations)))
     is_name_only, function = lines.integers(_LINE) == 0, lines.integers(_FUNCTION_INDEX)
 
     is_stand_in = np.zeros(len(locations), np.bool_)

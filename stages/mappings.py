@@ -43,22 +43,24 @@ class Attributes(NamedTuple):
         return inline or (self.string(index) if (index := value.string_value_strindex) else b"")
 
     def frame_kind(self, index: int) -> FrameKind:
-        if not 0 <= index < len(self.table) or not 0 <= self.table[index].key_strindex < len(self.strings):
+        try:
+            attribute = self.table[index]
+            key = self.strings[attribute.key_strindex]
+        except IndexError:
             return FrameKind.OTHER  # it may have been the frame's type
-        attribute = self.table[index]
-        if self.strings[attribute.key_strindex] != _FRAME_TYPE_KEY:
-            return FrameKind.UNTYPED
-        return _KINDS.get(self.text(attribute.value), FrameKind.OTHER)
+        return _KINDS.get(self.text(attribute.value), FrameKind.OTHER) if key == _FRAME_TYPE_KEY else FrameKind.UNTYPED
 
     def executable_of(self, mapping: Any) -> ExecutableId | None:
-        ids, table = ["", "", ""], self.table
+        ids, (table, strings) = ["", "", ""], self
         for index in mapping.attribute_indices[:]:
-            if 0 <= index < len(table):
+            try:
                 attribute = table[index]
-                kind = _ID_KEYS.get(self.string(attribute.key_strindex))
-                if kind is not None:
-                    ids[kind] = self.text(attribute.value)[:_LONGEST_ID].decode(errors="replace")
+                kind = _ID_KEYS[strings[attribute.key_strindex]]
+            except LookupError:
+                continue
+            value = attribute.value
+            ids[kind] = (value.string_value or self.text(value))[:_LONGEST_ID].decode("utf-8", "replace")
         gnu, go, htlhash = ids
         if "/" in gnu and not go:  # pprof has one build id, and its converters call whatever it holds a GNU id
             gnu, go = "", gnu
-        return ExecutableId.of(gnu, go, htlhash) if gnu or go or htlhash else None
+        return ExecutableId(gnu.lower(), go, htlhash.lower()) if gnu or go or htlhash else None

@@ -16,7 +16,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from stages.errors import MalformedBatch
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_SCALARS = {"bytes": _Field.TYPE_BYTES, "int64": _Field.TYPE_INT64, "uint64": _Field.TYPE_UINT64}
+_SCALARS = {name: getattr(_Field, f"TYPE_{name.upper()}") for name in ("bytes", "int64", "uint32", "uint64")}
 _POOL = descriptor_pool.DescriptorPool()
 
 
@@ -55,17 +55,17 @@ Entries = _view("Entries", _Dictionary, location_table="bytes[]", function_table
 Envelope = _view("Envelope", profiles.ProfilesData, dictionary="Entries")
 Strings = _view("Strings", _Dictionary, string_table="bytes[]")
 
-# What is only read.
-_view("Value", common.AnyValue, string_value="bytes", string_value_strindex="int64", int_value="int64")
-_view("Attribute", profiles.KeyValueAndUnit, key_strindex="int64", value="Value")
+# What is only read. Indices are unsigned, so that a negative one is out of range like any other that dangles.
+_view("Value", common.AnyValue, string_value="bytes", string_value_strindex="uint32", int_value="int64")
+_view("Attribute", profiles.KeyValueAndUnit, key_strindex="uint32", value="Value")
 _view(
     "Mapping",
     profiles.Mapping,
     memory_start="uint64",
     memory_limit="uint64",
     file_offset="uint64",
-    filename_strindex="int64",
-    attribute_indices="int64[]",
+    filename_strindex="uint32",
+    attribute_indices="uint32[]",
 )
 _view(
     "AllFunctions",
@@ -82,12 +82,20 @@ Tables = _view(
     string_table="bytes[]",
     attribute_table="Attribute[]",
 )
-_view("AllLines", profiles.Line, function_index="int64[]")
-AllLocations = _view("AllLocations", profiles.Location, lines="AllLines")
+_view("AllLines", profiles.Line, function_index="int64[]", line="int64")
+# Only `lines` is read. Declaring the rest spares protobuf from keeping them.
+AllLocations = _view(
+    "AllLocations",
+    profiles.Location,
+    mapping_index="int64",
+    address="uint64",
+    lines="AllLines",
+    attribute_indices="bytes",
+)
 
 # What tells which process ran an executable. A sample's stack has had one number since OTLP 1.8.
 Stacks = _view("Stacks", _Dictionary, stack_table="bytes[]")
-_view("KeyValue", common.KeyValue, key="bytes", key_strindex="int64", value="Value")
+_view("KeyValue", common.KeyValue, key="bytes", key_strindex="uint32", value="Value")
 _view("Resource", Resource, attributes="KeyValue[]")
 _view("AllSamples", profiles.Sample, stack_index="int64[]")
 _view("AllProfiles", profiles.Profile, samples="AllSamples")

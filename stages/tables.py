@@ -47,13 +47,11 @@ def append_functions(batch: Batch, functions: Functions, used: Ints) -> Appended
     new = (index_of == 0).nonzero()[0]
     encoded = b""
     if len(new):
-        references = schema.parse(schema.AllLocations, batch.locations.joined).lines.function_index
+        references = schema.parse(schema.AllLocations, b"".join(batch.locations.entries)).lines.function_index
         first = _first_free(len(batch.functions), len(new), [references])
         index_of[new] = np.arange(first, first + len(new))
-        entries = encode_messages(
-            _FUNCTION_TABLE, dict(zip(FUNCTION_FIELDS, columns.take(chosen[new], 1), strict=True))
-        )
-        encoded = field_header(_FUNCTION_TABLE, 0) * (first - len(batch.functions)) + entries.data.tobytes()
+        entries = encode_messages(_FUNCTION_TABLE, FUNCTION_FIELDS, columns.take(chosen.take(new), 1))
+        encoded = field_header(_FUNCTION_TABLE, 0) * (first - len(batch.functions)) + entries.data
     index_of_row = np.zeros(len(functions.name), np.int64)
     index_of_row[rows] = index_of.take(distinct_row[compared:])
     return Appended(index_of_row.take(used), encoded + strings.encoded)
@@ -68,16 +66,19 @@ def _append_strings(batch: Batch, strings: list[bytes], used: Ints) -> Appended:
         del index[table[0]]
 
     rows = np.bincount(used.ravel()).nonzero()[0]
-    known, repeats = len(index), len(table) - len(index)
-    asked = strings if len(rows) == len(strings) else [strings[row] for row in rows.tolist()]
-    found = np.array([index.setdefault(text, len(index) + repeats) for text in asked])
+    asked = strings if len(rows) == len(strings) else list(map(strings.__getitem__, rows.tolist()))
+    # A new string is entered with its place among those asked for, counted from the table's end.
+    known = len(index)
+    found = np.fromiter(map(index.setdefault, asked, count(len(table))), np.int64, len(asked))
     new = list(islice(index, known, None))
 
     functions = batch.tables.function_table
     references = functions.name_strindex, functions.system_name_strindex, functions.filename_strindex
     first = _first_free(len(table), len(new), references)
+    final = np.arange(len(table) + len(asked))
+    final[len(table) :][found == final[len(table) :]] = np.arange(first, first + len(new))
     index_of = np.zeros(len(strings), np.int64)
-    index_of[rows] = found + (found >= len(table)) * (first - len(table))
+    index_of[rows] = final.take(found)
     filler = field_header(_STRING_TABLE, 0) * (first - len(batch.attributes.strings))
     return Appended(index_of.take(used), filler + schema.Strings(string_table=new).SerializeToString())
 
@@ -89,7 +90,7 @@ def _first_free(size: int, needed: int, references: Iterable[Sequence[int]]) -> 
     """
     first = max(size, 1)
     indices = np.concatenate([np.asarray(column, np.int64) for column in references])
-    for dangling in np.sort(indices[indices >= first]).tolist():
+    for dangling in sorted(indices[indices >= first].tolist()):
         if first <= dangling < first + needed:
             first = dangling + 1
     return first

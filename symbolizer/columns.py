@@ -26,13 +26,22 @@ def expand_ranges(starts: Ints, counts: Ints) -> Ints:
 
 def distinct(keys: NDArray[Any]) -> tuple[Ints, Ints]:
     """`(chosen, inverse)`, where `keys[chosen]` are the distinct keys in order and `keys[chosen][inverse] == keys`."""
-    order = keys.argsort()
-    ordered = keys.take(order)
-    is_first = np.ones(len(keys), np.bool_)
+    position_bits = len(keys).bit_length()
+    if keys.dtype == np.int64 and _bits(keys) + position_bits < 64:
+        # Sorting keys that carry their positions is three times as fast as `argsort`.
+        ordered = keys << position_bits | np.arange(len(keys))
+        ordered.sort()
+        order = ordered & (1 << position_bits) - 1
+        ordered >>= position_bits
+    else:
+        order = keys.argsort()
+        ordered = keys.take(order)
+    is_first = np.empty(len(keys), np.bool_)
+    is_first[:1] = True
     np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
     inverse = np.empty(len(keys), np.int64)
-    inverse[order] = is_first.cumsum() - 1
-    return order[is_first], inverse
+    inverse[order] = is_first.astype(np.int64).cumsum() - 1
+    return order.take(is_first.nonzero()[0]), inverse
 
 
 def distinct_rows(*columns: Ints) -> tuple[Ints, Ints]:
@@ -46,7 +55,13 @@ def distinct_rows(*columns: Ints) -> tuple[Ints, Ints]:
     return distinct(key)
 
 
+def _bits(column: Ints) -> int:
+    """How many the widest value needs. A negative one needs 64."""
+    combined = int(np.bitwise_or.reduce(column))
+    return combined.bit_length() if combined >= 0 else 64
+
+
 def _narrowed(column: Ints) -> tuple[Ints, int]:
     """The column and the bits that it needs, with ranks in place of values when those need too many."""
-    bits = int(column.view(np.uint64).max(initial=0)).bit_length()
+    bits = _bits(column)
     return (column, bits) if bits <= 31 else (distinct(column)[1], len(column).bit_length())

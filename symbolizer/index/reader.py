@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import struct
 import zlib
 from typing import Self
 
@@ -26,6 +27,7 @@ class Index:
     """The handle on one executable. It holds one descriptor and one mapping, and nothing for each function."""
 
     starts: U32s
+    ends: U32s  # of every row but the last
     rows: U32s
     callers: U32s
     functions: U32s
@@ -60,9 +62,10 @@ class Index:
             self.image = Image.from_json(self.memory[self.size - description :])
         except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             raise CorruptIndex(f"its description is unreadable: {error}") from error
-        # One tuple, since `resolve` gathers these for hundreds of handles a batch.
-        self.extent: tuple[int, int, int, int] = (self.image.base, callers, functions, self.strings_at)
+        # Packed, since `resolve` gathers these for hundreds of handles a batch.
+        self.extent = struct.pack("3Q", self.image.base, callers, functions)
         self.starts = np.ndarray(rows, "<u4", self.memory, HEADER.size)
+        self.ends = self.starts[1:]
         self.rows = np.ndarray((rows, ROW_COLUMNS), "<u4", self.memory, rows_at)
         self.callers = np.ndarray((callers, CALLER_COLUMNS), "<u4", self.memory, callers_at)
         self.functions = np.ndarray((functions, FUNCTION_COLUMNS), "<u4", self.memory, functions_at)
@@ -73,7 +76,7 @@ class Index:
 
     def close(self) -> None:
         if not self.closed:
-            del self.starts, self.rows, self.callers, self.functions
+            del self.starts, self.ends, self.rows, self.callers, self.functions
             self.memory.close()
 
     def __enter__(self) -> Self:

@@ -5,13 +5,13 @@ Each executable costs one search and three gathers. All other arithmetic is done
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symbolizer.columns import Ints, U32s, Words, distinct, expand_ranges, starts_of
+from symbolizer.columns import Ints, U32s, Words, distinct, starts_of
 from symbolizer.index import layout
 from symbolizer.index.reader import Index
 from symbolizer.names import shorten
@@ -58,6 +58,15 @@ class Resolved:
         return [frames[start:end] for start, end in pairwise([0, *self.depth.cumsum().tolist()])]
 
 
+class Located(NamedTuple):
+    """`Resolved` before any name is read."""
+
+    depth: Ints
+    handle: Ints  # for each frame, a position among the handles
+    function: Ints  # for each frame, a row of that handle's function table
+    line: Ints
+
+
 def resolve(
     handles: Sequence[Index], addresses: ArrayLike, counts: ArrayLike | None = None, names: NameStyle = NameStyle.FULL
 ) -> Resolved:
@@ -65,74 +74,79 @@ def resolve(
 
     The result holds copies, so it outlives the handles.
     """
-    wanted = np.asarray(addresses, np.uint64)
-    shares = np.asarray([len(wanted)] if counts is None else counts, np.int64)
-    if len(shares) != len(handles) or shares.sum() != len(wanted):
-        raise ValueError("counts needs one entry for each handle, and they must add up to the number of addresses")
-    owner = np.arange(len(handles)).repeat(shares)
-    extents = np.array([handle.extent for handle in handles], np.uint64).reshape(-1, 4)
-    _, caller_counts, function_counts, strings_at = extents.view(np.int64).T
-
-    rows = _find_rows(handles, owner, wanted - extents[:, 0].take(owner))
-    depth, first_caller = rows[:, layout.ROW_DEPTH], rows[:, layout.ROW_FIRST_CALLER]
-    # A damaged row names nothing, rather than reading out of bounds.
-    depth = depth * ((depth <= layout.MAX_DEPTH) & ((depth == 1) | (first_caller + depth <= caller_counts[owner] + 1)))
-
-    inlined = np.maximum(depth - 1, 0)
-    callers = _gather([h.callers for h in handles], owner.repeat(inlined), expand_ranges(first_caller, inlined), 2)
-    function, line = rows[:, layout.ROW_FUNCTION].repeat(depth), rows[:, layout.ROW_LINE].repeat(depth)
-    outer = expand_ranges(starts_of(depth) + 1, inlined)
-    function[outer], line[outer] = callers[:, layout.CALLER_FUNCTION], callers[:, layout.CALLER_LINE]
-
-    frame_owner = owner.repeat(depth)
-    if (damaged := function >= function_counts.take(frame_owner)).any():
-        address_of = np.arange(len(depth)).repeat(depth)
-        depth[address_of[damaged]] = 0
-        kept = depth[address_of] > 0
-        function, line, frame_owner = function[kept], line[kept], frame_owner[kept]
-
-    chosen, inverse = distinct(frame_owner << 32 | function)
-    functions = _read_functions(handles, frame_owner.take(chosen), function.take(chosen), strings_at)
+    depth, handle, function, line = locate(handles, addresses, counts)
+    chosen, inverse = distinct(handle << 32 | function)
+    functions = _read_functions(handles, handle.take(chosen), function.take(chosen))
     return Resolved(depth, inverse, line, _restyle(functions, NameStyle(names)))
 
 
-def _bounds(owner: Ints, owners: int) -> list[int]:
-    bounds: list[int] = owner.searchsorted(np.arange(owners + 1)).tolist()
-    return bounds
+def locate(handles: Sequence[Index], addresses: ArrayLike, counts: ArrayLike | None = None) -> Located:
+    wanted = np.asarray(addresses, np.uint64)
+    shares = np.asarray([len(wanted)] if counts is None else counts, np.int64)
+    owner = np.arange(len(shares)).repeat(shares)
+    if len(shares) != len(handles) or len(owner) != len(wanted):
+        raise ValueError("counts needs one entry for each handle, and they must add up to the number of addresses")
+    extents = np.frombuffer(b"".join([handle.extent for handle in handles]), np.int64).reshape(-1, 3)
+    base, caller_count, function_count = extents.T
+
+    rows = _find_rows(handles, shares, wanted - base.take(owner).view(np.uint64))
+    depth, first_caller = rows[layout.ROW_DEPTH], rows[layout.ROW_FIRST_CALLER]
+    inlined = np.maximum(depth - 1, 0)
+    # A damaged row names nothing, rather than reading out of bounds.
+    is_damaged = (depth > layout.MAX_DEPTH) | (inlined > np.maximum(caller_count.take(owner) - first_caller, 0))
+    if np.count_nonzero(is_damaged):
+        depth[is_damaged] = inlined[is_damaged] = 0
+
+    address = np.arange(len(depth)).repeat(depth)  # of each frame
+    level = np.arange(len(address)) - starts_of(depth).take(address)
+    outer = level.nonzero()[0]
+    handle, function, line = (
+        column.take(address) for column in (owner, rows[layout.ROW_FUNCTION], rows[layout.ROW_LINE])
+    )
+    positions = (first_caller.take(address) + level).take(outer) - 1
+    callers = _gather([one.callers for one in handles], handle.take(outer), positions, layout.CALLER_COLUMNS)
+    function[outer], line[outer] = callers[layout.CALLER_FUNCTION], callers[layout.CALLER_LINE]
+
+    if np.count_nonzero(is_damaged := function >= function_count.take(handle)):
+        depth[address[is_damaged]] = 0
+        is_kept = depth[address] > 0
+        handle, function, line = handle[is_kept], function[is_kept], line[is_kept]
+    return Located(depth, handle, function, line)
 
 
-def _find_rows(handles: Sequence[Index], owner: Ints, offsets: Words) -> Ints:
+def _find_rows(handles: Sequence[Index], shares: Ints, offsets: Words) -> Ints:
     # Addresses below the base have wrapped around, so they too end in the last row, which is a gap.
     # The keys must be as narrow as the table, or numpy widens the whole table for each search.
     keys = np.minimum(offsets, layout.MAX_OFFSET).astype(np.uint32)
-    found = [
-        handle.rows.take(handle.starts[1:].searchsorted(keys[start:end], "right"), 0)
-        for handle, (start, end) in zip(handles, pairwise(_bounds(owner, len(handles))), strict=True)
-    ]
-    return _joined(found, layout.ROW_COLUMNS)
+    spans = zip(handles, pairwise(accumulate(shares.tolist(), initial=0)), strict=True)
+    found = [handle.rows.take(handle.ends.searchsorted(keys[start:end], "right"), 0) for handle, (start, end) in spans]
+    return _as_columns(found, layout.ROW_COLUMNS)
 
 
 def _gather(tables: Sequence[U32s], owner: Ints, positions: Ints, columns: int) -> Ints:
-    """`tables[owner[i]][positions[i]]` for every i, where `owner` ascends."""
-    spans = zip(tables, pairwise(_bounds(owner, len(tables))), strict=True)
-    return _joined([table.take(positions[start:end], 0) for table, (start, end) in spans if start < end], columns)
+    """The columns of `tables[owner[i]][positions[i]]` for every i, where `owner` ascends."""
+    spans = zip(tables, pairwise(owner.searchsorted(np.arange(len(tables) + 1)).tolist()), strict=True)
+    return _as_columns([table.take(positions[start:end], 0) for table, (start, end) in spans if start < end], columns)
 
 
-def _joined(parts: list[U32s], columns: int) -> Ints:
-    return np.concatenate(parts).astype(np.int64) if parts else np.empty((0, columns), np.int64)
+def _as_columns(parts: list[U32s], columns: int) -> Ints:
+    rows = np.concatenate(parts) if parts else np.empty((0, columns), np.uint32)
+    return rows.T.astype(np.int64, order="C")
 
 
-def _read_functions(handles: Sequence[Index], owner: Ints, function: Ints, strings_at: Ints) -> Functions:
+def _read_functions(handles: Sequence[Index], owner: Ints, function: Ints) -> Functions:
     records = _gather([handle.functions for handle in handles], owner, function, layout.FUNCTION_COLUMNS)
-    offset, length, text_owner = records[:, :3].ravel(), records[:, 3:6].ravel(), owner.repeat(3)
+    offset, length = records[:3], records[3:6]
     # An empty string has the offset of the string after it.
-    chosen, inverse = distinct((text_owner << 33 | offset << 1 | 1) * (length > 0))
-    text_owner = text_owner.take(chosen)
-    start = offset.take(chosen) + strings_at.take(text_owner)
+    keys = ((offset << 1 | (owner << 33 | 1)) * np.minimum(length, 1)).ravel()
+    chosen, inverse = distinct(keys)
+    text_owner = keys.take(chosen) >> 33
+    start = offset.take(chosen) + np.array([handle.strings_at for handle in handles], np.int64).take(text_owner)
     memories = [handle.memory for handle in handles]
     spans = zip(text_owner.tolist(), start.tolist(), (start + length.take(chosen)).tolist(), strict=True)
     strings = [memories[memory][first:end] for memory, first, end in spans]
-    return Functions(inverse[0::3], inverse[1::3], inverse[2::3], records[:, 6], strings)
+    name, system_name, file = inverse.reshape(3, -1)
+    return Functions(name, system_name, file, records[6], strings)
 
 
 def _restyle(functions: Functions, names: NameStyle) -> Functions:

@@ -37,7 +37,9 @@ def test_columns_match_the_generated_classes(encoded):
     records, expected = Records(encoded), [Location.FromString(one) for one in encoded]
     assert records.integers(1).tolist() == [one.mapping_index for one in expected]
     assert records.integers(2).view(np.uint64).tolist() == [one.address for one in expected]
-    assert np.bincount(records.spans(3).record, minlength=len(encoded)).tolist() == [len(one.lines) for one in expected]
+    assert np.bincount(records.record_of[records.fields(3)], minlength=len(encoded)).tolist() == [
+        len(one.lines) for one in expected
+    ]
     owner, values = records.repeated_integers(4)
     assert [values[owner == at].tolist() for at in range(len(encoded))] == [one.attribute_indices for one in expected]
 
@@ -47,9 +49,9 @@ def test_columns_match_the_generated_classes(encoded):
 def test_replacing_lines_matches_the_generated_classes(encoded, data):
     new_line = st.tuples(of_any_width(31).map(lambda index: index or 1), of_any_width(32))
     added = [data.draw(st.lists(new_line, max_size=2)) * data.draw(st.sampled_from([1, 30])) for _ in encoded]
-    function, line = np.array([pair for pairs in added for pair in pairs], np.int64).reshape(-1, 2).T
+    columns = np.array([pair for pairs in added for pair in pairs], np.int64).reshape(-1, 2).T
     counts = np.array(list(map(len, added)), np.int64)
-    table = replace_nested(Records(encoded), 2, 3, counts, encode_messages(3, {1: function, 2: line}))
+    table = replace_nested(Records(encoded), 2, 3, counts, encode_messages(3, (1, 2), columns))
     expected = [Location.FromString(one) for one in encoded]
     for location, pairs in zip(expected, added, strict=True):
         if pairs:
@@ -60,10 +62,10 @@ def test_replacing_lines_matches_the_generated_classes(encoded, data):
 
 @given(st.lists(st.tuples(of_any_width(31), of_any_width(31), of_any_width(31), of_any_width(32)).filter(any)))
 def test_functions_are_encoded_as_the_generated_classes_do(rows):
-    columns = dict(enumerate(np.array(rows, np.int64).reshape(-1, 4).T, 1))
+    columns = np.array(rows, np.int64).reshape(-1, 4).T
     names = [field.name for field in Function.DESCRIPTOR.fields]
     expected = ProfilesDictionary(function_table=[dict(zip(names, row, strict=True)) for row in rows])
-    assert encode_messages(3, columns).data.tobytes() == expected.SerializeToString()
+    assert encode_messages(3, (1, 2, 3, 4), columns).data == expected.SerializeToString()
 
 
 @given(st.binary(max_size=12))
