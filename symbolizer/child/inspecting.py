@@ -53,4 +53,5 @@ def _unusable(answer: dict[str, Any]) -> Unusable:
 def _facts(answer: dict[str, Any]) -> FileFacts:
     typed = {"ids": ExecutableId(*answer["ids"]), "role": Role(answer["role"]), "quality": Quality(answer["quality"])}
     tuples = {name: tuple(value) for name, value in answer.items() if isinstance(value, list)}
-    return FileFacts(**answer | tuples | typed)
+    fields: dict[str, Any] = answer | tuples | typed
+    return FileFacts(**fields)

@@ -68,14 +68,27 @@ def _merge_unit(sections: Sections, skeleton: Skeleton, split: Sections, strings
     blank(sections["info"], skeleton.unit)  # it may repeat the inlined calls, with poorer names
 
 
+def _without_indexes(sections: Sections, skeleton: Skeleton) -> dict[int, Value]:
+    """The skeleton's attributes, with offsets in place of indexes into tables that the new root replaces."""
+    values, size = synthesis.context_of(skeleton.root), skeleton.unit.offset_size
+
+    def look_up(section: str, base: int, index: Value) -> int:
+        at = base + index.number * size
+        return int.from_bytes(sections[section][at : at + size], "little")
+
+    for name, value in values.items():
+        if value.form in _STRING_INDEXES:
+            offset = look_up("str_offsets", skeleton.root.number(At.STR_OFFSETS_BASE) or 0, value)
+            values[name] = Value(Form.STRP, offset.to_bytes(size, "little"))
+        elif value.form == Form.RNGLISTX:
+            base = skeleton.root.number(At.RNGLISTS_BASE) or 0
+            values[name] = synthesis.offset_value(skeleton.unit, base + look_up("rnglists", base, value))
+    return values
+
+
 def _new_root(sections: Sections, skeleton: Skeleton, unit: Unit, split: Sections, strings_at: int) -> dict[int, Value]:
     """The skeleton's addresses and lines, with the split unit's strings and range lists, which are appended here."""
-    values = synthesis.context_of(skeleton.unit, skeleton.root)
-    for name in (At.NAME, At.COMP_DIR):
-        if name in values and values[name].form in _STRING_INDEXES:
-            at = (skeleton.root.number(At.STR_OFFSETS_BASE) or 0) + values[name].number * unit.offset_size
-            values[name] = Value(Form.STRP, bytes(sections["str_offsets"][at : at + unit.offset_size]))
-
+    values = _without_indexes(sections, skeleton)
     length_size = 2 * unit.offset_size - 4
     offsets = np.frombuffer(
         split["str_offsets"], f"<u{unit.offset_size}", offset=(length_size + 4) * (unit.version == 5)

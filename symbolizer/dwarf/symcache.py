@@ -63,7 +63,7 @@ def convert(wrapped: bytes) -> bytes:
     """Hostile input can kill the process here."""
     try:
         (dwarf,) = Archive.from_bytes(wrapped).iter_objects()
-        converted: bytes = dwarf.make_symcache().open_stream().read()
+        converted: bytes = dwarf.make_symcache().open_stream().read()  # type: ignore[no-untyped-call]
     except SymbolicError as error:
         raise MalformedFile(" ".join(str(error).partition("stacktrace:")[0].split())) from error
     return converted

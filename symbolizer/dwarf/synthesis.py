@@ -14,6 +14,8 @@ _CONTEXT = (
     At.COMP_DIR,
     At.STMT_LIST,
     At.LOW_PC,
+    At.HIGH_PC,
+    At.RANGES,
     At.STR_OFFSETS_BASE,
     At.ADDR_BASE,
     At.GNU_ADDR_BASE,
@@ -25,10 +27,9 @@ def offset_value(unit: Unit, offset: int) -> Value:
     return Value(Form.SEC_OFFSET, offset.to_bytes(unit.offset_size, "little"))
 
 
-def context_of(unit: Unit, root: Root) -> dict[int, Value]:
+def context_of(root: Root) -> dict[int, Value]:
     """The attributes for a new root that stands in for this one."""
-    # `symbolic` takes a unit at address 0 without ranges for discarded, but never reads a unit's ranges.
-    return {name: root.values[name] for name in _CONTEXT if name in root.values} | {At.RANGES: offset_value(unit, 0)}
+    return {name: root.values[name] for name in _CONTEXT if name in root.values}
 
 
 def abbreviation(code: int, tag: int, values: Values, has_children: bool) -> bytes:

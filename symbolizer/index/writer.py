@@ -60,7 +60,7 @@ def write_index(path: Path, image: Image, tables: Tables) -> None:
     checksum = 0
     with path.open("wb") as file:
         file.seek(HEADER.size)
-        for part in (*(table.reshape(-1).data for table in columns), strings, description):
+        for part in [*(table.reshape(-1).data for table in columns), memoryview(strings), memoryview(description)]:
             file.write(part)
             checksum = zlib.crc32(part, checksum)
         file.seek(0)
