@@ -12,6 +12,9 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 from benchmarks import inputs
 from benchmarks.measure import compared, interleave
 from pipeline.rewriter import Rewriter
+from symbolizer.cache import DiskCache, Shelf, key_of
+from symbolizer.child import BuildLimits, build_index
+from symbolizer.pool.files import sha256_of
 from tests.support.batches import Builder
 from tests.support.tools import need
 
@@ -75,11 +78,13 @@ async def milliseconds_each(rewriter, batches):
 
 
 @contextmanager
-def timing(symbols, cache):
+def timing(symbols, cache, **settings):
     """A function that times warm or cold rewrites over one pool, and the rewriter."""
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
-        rewriter = Rewriter(runner.run(stack.enter_async_context(inputs.pool_over(symbols, cache))), max_wait=None)
+        rewriter = Rewriter(
+            runner.run(stack.enter_async_context(inputs.pool_over(symbols, cache, **settings))), max_wait=None
+        )
         try:
             yield lambda batches: runner.run(milliseconds_each(rewriter, batches)), rewriter
         finally:
@@ -103,3 +108,31 @@ def of_one_batch(scratch):
             costs = interleave(ROUNDS, lambda larger=larger: time_of(larger), lambda: time_of(batches))
             yield compared(work, "ms", *costs, f"the rewrite of a `{capture.name}` batch", target, is_charted=False)
         assert sum(report.named > 0 for report in rewriter.report()) > len(ids)
+
+
+def of_the_pool(scratch):
+    """Everything but the builds, which are a child each: finding, checking, mapping, evicting and mapping again."""
+
+    def prepare(count):
+        symbols, cache = scratch / f"symbols-{count}", DiskCache(scratch / f"cache-{count}", 1 << 40)
+        ids, addresses = make_executables(symbols, count)
+        asyncio.run(build_index([symbols / ids[0]], scratch / "template.index", BuildLimits()))
+        indexes = [cache.path(Shelf.INDEXES, key_of(sha256_of(symbols / one))) for one in ids]
+        batches = [with_more_executables(b"", ids[first : first + 100], addresses) for first in range(0, count, 100)]
+
+        def microseconds_each():
+            shutil.rmtree(cache.directory, ignore_errors=True)
+            for index in indexes:
+                index.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(scratch / "template.index", index)
+            with timing(symbols, cache.directory, pool={"max_handles": 256}) as (time_of, rewriter):
+                costs = [time_of(batches) * 1e3 / 100 for _ in ("first sight", "after eviction")]
+                assert sum(report.named for report in rewriter.report()) == 2 * len(addresses) * count
+            return costs
+
+        return microseconds_each
+
+    many, few = (zip(*costs, strict=True) for costs in interleave(3, prepare(10_000), prepare(1000)))
+    for when, costs in zip(("at first sight", "after eviction"), zip(many, few, strict=True), strict=True):
+        work, note = f"Each of 10,000 executables through a pool of 256, {when}", "indexes already in the cache"
+        yield compared(work, "µs", *costs, "each of 1,000", 1.25, note=note, is_charted=False)

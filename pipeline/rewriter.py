@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from pipeline.report.ledger import ExecutableReport, Ledger
 from pipeline.telemetry.metrics import STAGE_SECONDS
@@ -14,10 +15,8 @@ from stages.enrich import enrich
 from stages.errors import UnsupportedRevision
 from stages.placeholders import with_placeholders
 from stages.resolve import resolve
+from symbolizer.pool import Pool
 from symbolizer.reasons import NameStyle
-
-if TYPE_CHECKING:
-    from symbolizer.pool import Pool
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,7 +27,7 @@ _DECODE, _WAIT, _RESOLVE, _ENRICH = map(STAGE_SECONDS.labels, ("decode", "wait",
 
 class Rewriter:
     def __init__(
-        self, pool: "Pool", *, max_wait: float | None, names: NameStyle = NameStyle.FULL, placeholders: bool = False
+        self, pool: Pool, *, max_wait: float | None, names: NameStyle = NameStyle.FULL, placeholders: bool = False
     ) -> None:
         self._pool, self._max_wait, self._names, self._placeholders = pool, max_wait, names, placeholders
         self._ledger = Ledger()
@@ -74,5 +73,7 @@ async def _in_thread(work: Callable[[], T]) -> T:
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        await asyncio.gather(asyncio.shield(running), return_exceptions=True)
+        while not running.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([running])
         raise

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,10 +13,8 @@ from stages.deduplicate import Handles
 from stages.processes import Example, find_examples
 from stages.resolve import Answers
 from symbolizer.identity import ExecutableId
+from symbolizer.pool import ExecutableStatus
 from symbolizer.reasons import Reason
-
-if TYPE_CHECKING:
-    from symbolizer.pool import ExecutableStatus
 
 MOST_EXECUTABLES = 20_000  # beyond these, the one seen longest ago is forgotten
 _LONGEST_NAME = 256
@@ -83,7 +80,7 @@ class Ledger:
             entries.popitem(last=False)
         return found
 
-    def reports(self, explain: Callable[[ExecutableId], "ExecutableStatus | None"]) -> list[ExecutableReport]:
+    def reports(self, explain: Callable[[ExecutableId], ExecutableStatus | None]) -> list[ExecutableReport]:
         reports = [_report(ids, entry, explain(ids)) for ids, entry in self._entries.items()]
         reports += [
             _report(ExecutableId(), entry, None) for entry in (self._anonymous, self._unsupported) if entry.batches
@@ -91,7 +88,7 @@ class Ledger:
         return largest_gaps_first(reports)
 
 
-def _report(ids: ExecutableId, entry: _Entry, status: "ExecutableStatus | None") -> ExecutableReport:
+def _report(ids: ExecutableId, entry: _Entry, status: ExecutableStatus | None) -> ExecutableReport:
     report = ExecutableReport(
         ids, entry.name, entry.named, entry.unnamed, entry.kept, entry.batches, entry.reason, **entry.example._asdict()
     )

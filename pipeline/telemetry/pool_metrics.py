@@ -1,19 +1,16 @@
 """The pool's own statistics, read when Prometheus asks."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from pipeline.telemetry.metrics import PREFIX
-
-if TYPE_CHECKING:
-    from symbolizer.pool import Pool
+from symbolizer.pool import Pool
 
 
 class PoolCollector(Collector):
-    def __init__(self, pool: "Pool") -> None:
+    def __init__(self, pool: Pool) -> None:
         self._pool = pool
 
     def collect(self) -> Iterator[Metric]:

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
@@ -17,16 +16,14 @@ from pipeline.telemetry.health import Health
 from pipeline.telemetry.metrics import PREFIX, REGISTRY
 from pipeline.telemetry.pool_metrics import PoolCollector
 from pipeline.terminal import printable
-
-if TYPE_CHECKING:
-    from symbolizer.pool import Pool
+from symbolizer.pool import Pool
 
 log = logging.getLogger(__name__)
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class _Routes:
-    def __init__(self, health: Health, rewriter: Rewriter, pool: "Pool") -> None:
+    def __init__(self, health: Health, rewriter: Rewriter, pool: Pool) -> None:
         self._health, self._rewriter = health, rewriter
         self._on_demand = CollectorRegistry()
         self._on_demand.register(PoolCollector(pool))
@@ -66,7 +63,7 @@ def _verdict(problems: Mapping[str, str]) -> web.Response:
 
 
 @asynccontextmanager
-async def serve(config: TelemetryConfig, health: Health, rewriter: Rewriter, pool: "Pool") -> AsyncIterator[None]:
+async def serve(config: TelemetryConfig, health: Health, rewriter: Rewriter, pool: Pool) -> AsyncIterator[None]:
     if not config.endpoint:
         yield
         return
