@@ -1,11 +1,16 @@
 """The entry point: the list of commands, and how a failure ends one."""
 
-import importlib.util
+import os
 import sys
 from typing import Annotated
 
 import typer
 
+from pipeline.cli.lookup import lookup
+from pipeline.cli.replay import replay
+from pipeline.cli.run import run
+from pipeline.cli.upload import upload
+from pipeline.cli.validate import validate
 from pipeline.errors import Failure
 
 _EXAMPLES = """\b
@@ -27,9 +32,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, secrets included
     rich_markup_mode=None,
 )
-for name in ("run", "validate", "replay", "lookup", "upload"):
-    if importlib.util.find_spec(f"pipeline.cli.{name}"):
-        app.command(name)(getattr(importlib.import_module(f"pipeline.cli.{name}"), name))
+for command in (run, validate, replay, lookup, upload):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -50,6 +54,7 @@ def _options(
 
 
 def main() -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy starts a thread for each of the host's cores, all unused
     try:
         app(prog_name="otlp-symbolizer")
     except Failure as failure:
