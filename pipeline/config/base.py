@@ -16,13 +16,12 @@ _BYTES = {"": 1, "b": 1} | {
 
 
 class Section(BaseModel):
-    """Unknown keys are errors. An attribute's docstring is its description in the JSON Schema."""
+    """Unknown keys are errors. An attribute's docstring is its description in the JSON Schema and the docs."""
 
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
         hide_input_in_errors=True,  # the input may be a secret
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 

@@ -120,7 +120,9 @@ class Document:
 
     def _scalar(self, node: yaml.Node, annotation: Any, path: KeyPath) -> Any:
         kinds, written = alternatives(annotation), text_of(node)
-        choices = {str(value): value for kind in kinds if get_origin(kind) is Literal for value in get_args(kind)}
+        choices = {
+            str(value).lower(): value for kind in kinds if get_origin(kind) is Literal for value in get_args(kind)
+        }
         if node.tag == NULL_TAG:
             return _UNSET
         if not getattr(node, "style", None) and written[:1] in tuple("\u201c\u201d\u201e\u2018\u2019"):
@@ -133,7 +135,7 @@ class Document:
         is_structure = section_of(annotation) or item_of(annotation) is not Any
         if is_structure and is_one_reference(written) and text.lstrip()[0] in "[{" and not self._line_of_reference:
             return self._structure(text, annotation, path)
-        return text if Path in kinds else choices.get(text.strip(), text.strip())
+        return text if Path in kinds else choices.get(text.strip().lower(), text.strip())
 
     def _structure(self, text: str, annotation: Any, path: KeyPath) -> Any:
         """A variable that holds a whole list or mapping."""

@@ -67,6 +67,8 @@ def _decode(content: bytes) -> str:
 
 def parse(text: str) -> yaml.Node | None:
     """The file's one document. Read its scalars with `text_of`."""
+    if fence := re.search(r"(?m)^```", text):
+        raise Mistake(text.count("\n", 0, fence.start()) + 1, "remove the ``` lines, which are Markdown and not YAML")
     text = _REFERENCE.sub(lambda match: match[0].translate(str.maketrans(_MARKS, _STAND_INS)), text)
     try:
         return _compose(text)

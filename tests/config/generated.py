@@ -3,12 +3,17 @@
 `python -m tests.config.generated` writes them again.
 """
 
+import ast
+import inspect
 import json
 from enum import Enum
+from functools import cache
+from itertools import pairwise
 from typing import Literal, get_args, get_origin
 
 from pydantic import SecretStr
 
+from pipeline.config.base import Section
 from pipeline.config.document import alternatives, item_of, section_of
 from pipeline.config.kafka_client import KafkaClientConfig
 from pipeline.config.otlp import ListenerConfig, OtlpExporterConfig
@@ -29,6 +34,18 @@ SHARED = {
 }
 
 
+@cache
+def meanings(section):
+    """Each key's docstring. Pydantic can read these too, but every command would then start slower."""
+    body = ast.parse(inspect.getsource(section)).body[0].body
+    own = {
+        key.target.id: " ".join(text.value.value.split())
+        for key, text in pairwise(body)
+        if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
+    return own if section is Section else meanings(section.__base__) | own
+
+
 def schema_text():
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Config.model_json_schema()
     schema["title"] = "otlp-symbolizer"
@@ -36,7 +53,9 @@ def schema_text():
     for name, definition in [("Config", schema), *schema["$defs"].items()]:
         if section := sections.get(name):
             for key, field in section.model_fields.items():
-                definition["properties"][key] = _property(definition["properties"][key], field)
+                definition["properties"][key] = _property(
+                    definition["properties"][key], field, meanings(section).get(key, "")
+                )
             if section.holds_components:
                 named = definition["properties"].items()
                 definition["patternProperties"] = {f"^{key}/": value for key, value in named}
@@ -48,12 +67,12 @@ def schema_text():
     return json.dumps(schema, indent=1) + "\n"
 
 
-def _property(schema, field):
+def _property(schema, field, meaning):
     """An editor sees YAML's own guesses at types, and variables that are not yet substituted."""
     schema = {key: value for key, value in schema.items() if key not in ("title", "description", "default")}
     choices = [_as_typed(choice) for choice in schema.get("anyOf", [schema]) if choice != {"type": "null"}]
     default = default_of(field)
-    description = _meaning(field) + (f" Default: {default}." if default else "")
+    description = meaning + (f" Default: {default}." if default else "")
     return {"description": description, "anyOf": [*choices, {"$ref": "#/$defs/Unset"}]}
 
 
@@ -94,10 +113,6 @@ def _with_unit(amount, units):
     return next(f"{amount // size}{unit}" for unit, size in units.items() if amount % size == 0) if amount else "0"
 
 
-def _meaning(field):
-    return " ".join((field.description or "").split())
-
-
 def _choices(field):
     for kind in alternatives(field.annotation):
         if get_origin(kind) is Literal:
@@ -117,10 +132,10 @@ def _rows(section, prefix=""):
     base = _shared_base(section)
     for name, field in section.model_fields.items():
         inherited = base and name in base.model_fields and name not in section.__annotations__
-        if inherited or (section in SHARED and not field.description):
+        if inherited or (section in SHARED and name not in meanings(section)):
             continue
         inner, items = section_of(field.annotation), section_of(item_of(field.annotation))
-        meaning = _meaning(field) + _choices(field)
+        meaning = meanings(section).get(name, "") + _choices(field)
         if inner in SHARED:
             meaning += f" See {_link(inner)}."
         elif inner and _shared_base(inner):
@@ -148,7 +163,8 @@ def page_text():
         section = section_of(field.annotation)
         is_end = section in (ReceiversConfig, ExportersConfig)
         for key, each in section.model_fields.items() if is_end else [("", field)]:
-            tables.append(_table(f"`{name}{'.' * is_end}{key}`", section_of(each.annotation), _meaning(each)))
+            meaning = meanings(section)[key] if is_end else meanings(Config)[name]
+            tables.append(_table(f"`{name}{'.' * is_end}{key}`", section_of(each.annotation), meaning))
     tables += [_table(title, section, "") for section, title in SHARED.items()]
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(tables) + "\n"
 

@@ -82,10 +82,11 @@ def test_booleans(load, text, meaning):
 def test_numbers_and_choices(load):
     config = load("""
         symbolizer: {pool: {max_handles: 010, max_mapped_bytes: 1.5 GiB}, max_wait: 0}
-        exporters: {kafka: {tls: {min_version: 1.3}, producer: {required_acks: -1}}}
+        exporters: {kafka: {tls: {min_version: 1.3}, producer: {required_acks: -1, compression: GZIP}}}
     """)
     assert (config.symbolizer.pool.max_handles, config.symbolizer.pool.max_mapped_bytes) == (10, 3 << 29)
     assert (config.symbolizer.max_wait, config.exporters.kafka.tls.min_version) == (0, "1.3")
+    assert config.exporters.kafka.producer.compression == "gzip"
 
 
 def test_a_bare_key_turns_a_component_on_and_otherwise_means_the_default(load):
