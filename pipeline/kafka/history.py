@@ -31,7 +31,8 @@ async def read_history(
     It ends where the topic ended when the reading began. Raises `Failure`, for an outage too: a person is waiting.
     """
     cluster = Cluster(config)
-    consumer = Consumer(cluster, config, limits or LimitsConfig())
+    # The fetch at the end of one partition holds up the first of the next.
+    consumer = Consumer(cluster, config.model_copy(update={"max_fetch_wait": 0.05}), limits or LimitsConfig())
     try:
         await cluster.find_topics([topic])
         await consumer.start()

@@ -7,6 +7,7 @@ refused too. It also gives up on a partition that has no leader for a while, and
 import asyncio
 import logging
 import random
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from pipeline.telemetry.metrics import EXPORT_RETRIES
 log = logging.getLogger(__name__)
 
 _ALL_REPLICAS = -1
+_ROUTINE_SECONDS = 1.0  # a shorter failure is not worth a word: a leader moved, or a connection was idle
 _LAST_EPOCH, _LAST_SAFE_SEQUENCE = 2**15 - 1, 2**30
 _INVALID_RECORD = 87  # newer than aiokafka's list
 _WRITTEN = {errors.NoError.errno, errors.DuplicateSequenceNumber.errno}
@@ -139,7 +141,7 @@ class PartitionWriter:
 
     async def _write(self, payload: Payload) -> None:
         """Raises `Refused` or `Failure`, and waits out everything else."""
-        link = self._link
+        link, started = self._link, time.monotonic()
         try:
             for attempt, delay in enumerate(_delays(link.config.retry_on_failure)):
                 try:
@@ -151,7 +153,7 @@ class PartitionWriter:
                     if isinstance(error, _FORGOTTEN):
                         self._producer_id = None
                 EXPORT_RETRIES.inc()
-                if attempt:  # one failure is routine: a leader moved, or a connection was idle
+                if time.monotonic() - started > _ROUTINE_SECONDS:
                     log.warning("%s. Trying again.", why)
                     link.health.not_ready(self._part, why)
                 await asyncio.sleep(delay)
