@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -73,12 +74,13 @@ class FileSource(Source):
 
 async def take_index(pool: Pool, file: FileSource) -> Index:
     """The file's index, which is the caller's to close. `pool` must have `file` among its sources."""
-    async with pool.lease([file.ids]) as answers:
-        answer = answers[file.ids]
+    async with AsyncExitStack() as stack:
+        answer = (await stack.enter_async_context(pool.lease([file.ids])))[file.ids]
         if isinstance(answer, Reason):
             status = pool.explain(file.ids)
             raise NoSymbols(answer, status.detail if status and status.detail else answer.value)
-        return pool.disown(answer)
+        stack.pop_all()  # the lease never ends, so the pool leaves the index open
+        return answer
 
 
 def open_executable(path: StrPath, *, symbols: Iterable[StrPath] = (), cache_dir: StrPath | None = None) -> Index:

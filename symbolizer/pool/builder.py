@@ -37,6 +37,7 @@ LASTING = (Reason.MALFORMED, Reason.TOO_LARGE)
 WAIT_FOR_ANOTHER_PROCESS_SECONDS = 20.0
 _UNDER_WAY_AT_ONCE = 16  # each holds a lock's descriptor, and its downloads
 _MOST_REMEMBERED = 10_000
+_INDEXES = "indexes"  # to the breaker all are one request: a store that refuses them may still serve files
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Builder:
         self._cache, self._sources, self._settings = cache, sources, settings
         self._takers = [source for source in sources if source.source.takes_indexes]
         self._budget = BuildBudget(settings.max_builds, settings.build_memory_bytes)
+        largest_file = max(settings.max_file_bytes, child.BuildLimits.max_file_size)  # an index can outgrow its input
+        self._limits = child.BuildLimits(settings.build_timeout, self._budget.memory_bytes, largest_file)
         self._under_way = asyncio.Semaphore(_UNDER_WAY_AT_ONCE)
         self._making: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._digests: LRUCache[str, str] = LRUCache(_MOST_REMEMBERED)
@@ -95,7 +98,9 @@ class Builder:
             return
         for source in self._takers:
             with suppress(SourceUnavailable):  # it is logged and counted, and costs another replica one build
-                await source.call(partial(source.source.publish_index, made.key, made.to_share), files.may_probe)
+                await source.call(
+                    _INDEXES, partial(source.source.publish_index, made.key, made.to_share), files.may_probe
+                )
                 self.outcomes["published"] += 1
 
     def _remember(self, key: str, unfit: Unfit) -> None:
@@ -146,7 +151,7 @@ class Builder:
                 continue
             path = files.new_file()
             try:
-                if await source.call(partial(source.source.fetch_index, key, path), files.may_probe):
+                if await source.call(_INDEXES, partial(source.source.fetch_index, key, path), files.may_probe):
                     await asyncio.to_thread(_check_shared, path, best)
                     return path
             except SourceUnavailable:
@@ -158,10 +163,9 @@ class Builder:
     async def _build(self, inputs: Sequence[Candidate], files: Files) -> Path:
         paths, output = [await files.path_of(candidate) for candidate in inputs], files.new_file()
         await files.check_unchanged(inputs)
-        limits = child.BuildLimits(self._settings.build_timeout, self._budget.memory_bytes)
         try:
             async with self._budget.reserve(await asyncio.to_thread(child.estimate_build_memory, paths)):
-                await child.build_index(paths, output, limits)
+                await child.build_index(paths, output, self._limits)
         except child.BuildFailed as error:
             await files.check_unchanged(inputs)
             raise Unfit(inputs[0], error.reason, str(error)) from error

@@ -60,7 +60,7 @@ class Files:
     async def _fetch(self, candidate: Candidate) -> Path:
         offer, source = candidate
         try:
-            path = await source.call(lambda: source.source.fetch(offer, self.new_file), self.may_probe)
+            path = await source.call(candidate.stamp, lambda: source.source.fetch(offer, self.new_file), self.may_probe)
         except SourceUnavailable as error:
             raise Unfit(candidate, Reason.SOURCE_UNAVAILABLE, str(error)) from error
         if source.source.remote:

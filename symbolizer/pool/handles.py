@@ -43,10 +43,6 @@ class Handles:
                 self.idle[handle.key] = handle
         self._evict()
 
-    def disown(self, index: Index) -> None:
-        """Adds a lease that is never released."""
-        self.take(next(key for key, handle in self.open.items() if handle.index is index))
-
     def close(self) -> None:
         """Closes the idle handles now, and each of the others when its last lease ends."""
         self.max_handles = 0

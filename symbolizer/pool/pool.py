@@ -113,11 +113,6 @@ class Pool:
         """
         return Lease(self, executables, max_wait)
 
-    def disown(self, index: Index) -> Index:
-        """Internal. Leaves a leased index open for good, for its only user to close."""
-        self._handles.disown(index)
-        return index
-
     def explain(self, executable: ExecutableId) -> ExecutableStatus | None:
         """None if it has not been asked for lately."""
         entry = self._entries.get(executable)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from symbolizer import child
-from symbolizer.facts import FileFacts
+from symbolizer.facts import Defect, FileFacts, Unusable
 from symbolizer.identity import ExecutableId
 from symbolizer.reasons import Reason
 from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceContext, SourceUnavailable
@@ -24,6 +24,7 @@ _TIMED_SPACING, _DEMANDED_SPACING = 200, 20
 _SAVE_EVERY_SECONDS = 30.0
 _LONGEST_REREAD_PAUSE_SECONDS = 600.0
 _FILES_A_CHILD = 2000
+_NOT_ELF = Unusable(Defect.NOT_ELF, "")
 
 
 class DirectorySource(Source):
@@ -110,8 +111,7 @@ class DirectorySource(Source):
 
     async def _catch_up(self) -> None:
         suspects, self._suspects = self._suspects, set()
-        gone = await asyncio.to_thread(self._poll, suspects)
-        self._record((path, None) for path in gone)
+        self._record(await asyncio.to_thread(self._poll, suspects))
         if self._postponed and time.monotonic() >= self._reread_at:
             self._unread, self._postponed = self._postponed | self._unread, {}
             self._reread_pause = min(2 * self._reread_pause or SHORTEST_PAUSE_SECONDS, _LONGEST_REREAD_PAUSE_SECONDS)
@@ -123,17 +123,24 @@ class DirectorySource(Source):
             self._record((path, Listing(seen, content)) for (path, seen), content in zip(batch, contents, strict=True))
             await self._save_now_and_then()
 
-    def _poll(self, suspects: set[str]) -> list[str]:
-        """Notes the files that must be read, and returns those that left."""
+    def _poll(self, suspects: set[str]) -> list[tuple[str, Listing | None]]:
+        """Notes the files that a child must read. Returns those that need none: they left, or are no ELF files."""
         began, listings = time.thread_time(), self._catalog.listings
         changes = self._tree.poll(suspects)
         if not self._polled_at:
             changes = dict.fromkeys(listings) | changes  # some may have left while we were not running
+        settled: list[tuple[str, Listing | None]] = []
         for path, signature in changes.items():
-            if signature and (path not in listings or listings[path].signature != signature):
+            if signature is None:
+                settled.append((path, None))
+            elif path in listings and listings[path].signature == signature:
+                continue
+            elif _may_be_elf(path):
                 self._unread[path] = signature
+            else:
+                settled.append((path, Listing(signature, _NOT_ELF)))
         self._poll_cost = time.thread_time() - began
-        return [path for path, signature in changes.items() if signature is None]
+        return settled
 
     def _record(self, listings: Iterable[tuple[str, Listing | None]]) -> None:
         touched: set[str] = set()
@@ -159,6 +166,15 @@ class DirectorySource(Source):
             await asyncio.to_thread(self._catalog.save if self._unsaved else self._catalog.keep)
             self._unsaved = False
         self._saved_at = time.monotonic()
+
+
+def _may_be_elf(path: str) -> bool:
+    """Or a log that grows beside the symbols would cost a child process at every poll."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            return file.read(4) == b"\x7fELF"
+    except OSError:
+        return True  # the child says what is wrong
 
 
 def _revision(signature: Signature | None) -> str:

@@ -34,17 +34,20 @@ class Answer:
 
 
 class Breaker:
-    """Opens after several failures in a row. Then only one request at a time may probe, after a growing pause."""
+    """Opens when several different requests fail in a row: one bad file must not shut a source.
+
+    While it is open, only one request at a time may probe, after a growing pause.
+    """
 
     def __init__(self, longest_pause: float) -> None:
         self.last_error = ""
         self._longest_pause = longest_pause
-        self._failures = 0
+        self._failures: set[Hashable] = set()
         self._pause = self._probe_at = 0.0
 
     @property
     def is_open(self) -> bool:
-        return self._failures >= FAILURES_THAT_OPEN_THE_BREAKER
+        return len(self._failures) >= FAILURES_THAT_OPEN_THE_BREAKER
 
     def admits(self, may_probe: bool) -> bool:
         if not self.is_open:
@@ -56,12 +59,12 @@ class Breaker:
         return True
 
     def succeeded(self) -> None:
-        self._failures = 0
+        self._failures.clear()
 
-    def failed(self, error: str) -> None:
+    def failed(self, subject: Hashable, error: str) -> None:
         if not self.is_open:
             self._pause = min(1.0, self._longest_pause)
-        self._failures += 1
+            self._failures.add(subject)
         self.last_error, self._probe_at = error, time.monotonic() + self._pause
 
 
@@ -84,8 +87,8 @@ class GuardedSource:
             return Answer(())  # its silence says nothing of its health
         return await self._ask((owner, frozenset(units)), lambda: self.source.find_split(units, owner), may_probe)
 
-    async def call(self, request: Callable[[], Awaitable[T]], may_probe: bool) -> T:
-        """Raises `SourceUnavailable`, with the source's name, once the tries are used up."""
+    async def call(self, subject: Hashable, request: Callable[[], Awaitable[T]], may_probe: bool) -> T:
+        """Raises `SourceUnavailable` once the tries are used up. `subject` tells one request from another."""
         if not self.source.remote:
             return await self._try(request, ())
         async with self._slots:
@@ -94,7 +97,7 @@ class GuardedSource:
             try:
                 result = await self._try(request, () if self._breaker.is_open else PAUSES_BETWEEN_TRIES)
             except SourceUnavailable as error:
-                self._breaker.failed(str(error))
+                self._breaker.failed(subject, str(error))
                 raise
         if self._breaker.is_open:
             log.info("The symbol source %s answers again", self.name)
@@ -114,11 +117,11 @@ class GuardedSource:
 
     async def _ask(self, question: Hashable, request: Callable[[], Awaitable[Findings]], may_probe: bool) -> Answer:
         if not self.source.remote:
-            return Answer(self._counted(await self.call(request, may_probe)))
+            return Answer(self._counted(await self.call(question, request, may_probe)))
         async with self._asking.setdefault(question, asyncio.Lock()):
             if remembered := self._answers.get(question):
                 return remembered
-            findings = self._counted(await self.call(request, may_probe))
+            findings = self._counted(await self.call(question, request, may_probe))
             expires = time.monotonic() + self._lifetime(findings)
             kept = tuple(replace(found, downloaded=None) if isinstance(found, Offer) else found for found in findings)
             self._answers[question] = Answer(kept, expires)
