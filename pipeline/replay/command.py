@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import TypeVar
 
 from pipeline.config.root import Config
+from pipeline.config.symbolizer import SymbolizerConfig
 from pipeline.errors import Failure
 from pipeline.replay.crew import cancel_on, hire
 from pipeline.replay.inputs import Input, jobs_of, total_bytes
@@ -21,6 +22,7 @@ from stages.formats.folded import to_folded
 from stages.formats.merged import Merged
 from stages.formats.pprof_writer import to_pprof
 from stages.full.filtering import Filter
+from symbolizer.reasons import Reason
 
 T = TypeVar("T")
 
@@ -42,7 +44,7 @@ def replay_to_file(inputs: Sequence[Input], task: Task, output_name: str, worker
                 merged.absorb(summary.merged)
             for data in _draw(merged, task.format, reports):
                 output.write(data)
-    _conclude(progress, reports, "Wrote")
+    _conclude(progress, reports, task.symbolizer, "Wrote")
 
 
 def replay_to_exporter(inputs: Sequence[Input], config: Config, wanted: Filter) -> None:
@@ -55,7 +57,7 @@ def replay_to_exporter(inputs: Sequence[Input], config: Config, wanted: Filter) 
             if progress.batches:
                 say(f"Already published: {count_of(progress.batches, 'batch', 'batches')}. A rerun sends them again.")
             raise
-    _conclude(progress, reports, "Published")
+    _conclude(progress, reports, config.symbolizer, "Published")
 
 
 def _run(inputs: Sequence[Input], progress: Progress, consume: Callable[[AsyncIterator[Job]], Awaitable[T]]) -> T:
@@ -84,9 +86,11 @@ def _draw(merged: Merged, output_format: Format, reports: list[ExecutableReport]
     return to_folded(merged, first)
 
 
-def _conclude(progress: Progress, reports: list[ExecutableReport], verb: str) -> None:
+def _conclude(progress: Progress, reports: list[ExecutableReport], config: SymbolizerConfig, verb: str) -> None:
     if progress.batches:
         print_report(reports)
+    if not config.sources and any(report.reason is Reason.NOT_FOUND for report in reports):
+        say("No symbol source was given. Add --symbols DIR, --debuginfod URL or --store URL.")
     unmatched = f" No sample of {count_of(progress.filtered_out, 'batch', 'batches')} passed the filters."
     say(f"{verb} {count_of(progress.batches, 'batch', 'batches')}.{unmatched if progress.filtered_out else ''}")
     if progress.problems:

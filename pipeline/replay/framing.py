@@ -4,12 +4,12 @@ import codecs
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from pipeline.replay.pieces import Damage, Piece
 from pipeline.replay.stream import CHUNK_BYTES, Stream, compression_of, decompress
 from stages.errors import MalformedBatch
-from stages.wire import LEN, VARINT, read_varint
+from stages.wire import FIXED32, FIXED64, LEN, MAX_VARINT_BYTES, VARINT, read_varint
 
 MOST_RECORD_BYTES = 128 << 20  # so that no length begins with a byte that text or a bare message begins with
 TOO_LARGE = f"it is larger than {MOST_RECORD_BYTES >> 20} MiB, the limit for one record"
@@ -21,7 +21,6 @@ _RECORD_START = re.compile(rb"(?!\0\0\0\0)[\0-\x07]...(?:[\x0a\x12{]|\x28\xb5\x2
 _RECORD_START_BYTES = 8
 _EMPTY_RECORD = bytes(4)
 _OTLP_TAGS = frozenset(number << 3 | LEN for number in (1, 2))
-_MESSAGE_TAGS = frozenset(number << 3 | kind for number in range(1, 16) for kind in (LEN, VARINT))  # pprof's too
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 # Neither can occur inside a JSON string, so documents are found whatever their layout, and after a cut-off one.
 _TOP_KEY = rb'\{\s{0,200}"(?:resource_?(?i:profiles|spans|logs|metrics)|dictionary)"\s{0,9}:'
@@ -64,10 +63,9 @@ class _Cutter:
 
     def pieces(self) -> Iterator[Piece | Damage]:
         head = self._stream.peek(_HEAD_BYTES)
-        encoding = _text_encoding(head)
-        if _RECORD_START.match(head.removeprefix(_EMPTY_RECORD)) and encoding in (None, "utf-8"):
+        if _RECORD_START.match(head.removeprefix(_EMPTY_RECORD)):
             yield from self._records()
-        elif encoding:
+        elif encoding := _text_encoding(head):
             yield from self._documents(encoding)
         elif size := self._message_size():
             yield Piece(self._source, "", self._stream.read(size))
@@ -78,18 +76,14 @@ class _Cutter:
 
     def _message_size(self) -> int:
         """The size of the whole input if that is one protobuf message, else 0."""
-        size = self._walk_fields(0, MOST_RECORD_BYTES, _MESSAGE_TAGS)
+        size = self._walk_fields(0, MOST_RECORD_BYTES)
         return 0 if self._stream.has(size + 1) else size
 
-    def _walk_fields(self, at: int, end: int, tags: frozenset[int]) -> int:
-        """Where a run of whole fields with these tags stops."""
-        while at < end and (head := self._stream.peek(11, at)) and head[0] in tags:
-            try:
-                value, size = read_varint(head, 1, len(head))
-            except MalformedBatch:
-                break
-            size += value if head[0] & 7 == LEN else 0
-            if at + size > end or not self._stream.has(at + size):
+    def _walk_fields(self, at: int, end: int, first_bytes: Container[int] = range(8, 256)) -> int:
+        """Where a run of whole protobuf fields stops. It reads no further, so rubbish is not taken into memory."""
+        while at < end and (head := self._stream.peek(2 * MAX_VARINT_BYTES, at)) and head[0] in first_bytes:
+            size = _field_size(head)
+            if not size or at + size > end or not self._stream.has(at + size):
                 break
             at += size
         return at
@@ -113,7 +107,8 @@ class _Cutter:
             return "it is cut off"
         if head[:4] == _EMPTY_RECORD:
             return None if self._is_boundary(4) else _NOT_PROFILES
-        if not _RECORD_START.match(head):
+        # The Collector writes fields from the highest number down, so a later revision may begin with a new one.
+        if not _RECORD_START.match(head) and (size > MOST_RECORD_BYTES or self._walk_fields(4, end) != end):
             return _NOT_PROFILES
         if not stream.has(end):
             return f"it is cut off, or its length of {size} bytes is damaged"
@@ -162,6 +157,18 @@ class _Cutter:
             line += text.count(b"\n")
             piece = Piece(self._source, position, text, first_line)
             yield piece if is_whole else piece.damaged(TOO_LARGE)
+
+
+def _field_size(head: bytes) -> int:
+    """Of the protobuf field that begins with these bytes, or 0."""
+    try:
+        tag, at = read_varint(head, 0, len(head))
+        if tag & 7 in (VARINT, LEN):
+            value, at = read_varint(head, at, len(head))
+            return at + value if tag & 7 == LEN else at
+    except MalformedBatch:
+        return 0
+    return {FIXED64: at + 8, FIXED32: at + 4}.get(tag & 7, 0)
 
 
 def _distance_to_document(stream: Stream) -> int | None:

@@ -136,3 +136,7 @@ def older_batch():
     dictionary = encode_field(5, LEN, b"") + encode_field(6, LEN, encode_field(1, LEN, b"thread.name"))
     resource = encode_field(2, LEN, encode_field(2, LEN, profile))
     return encode_field(1, LEN, resource) + encode_field(2, LEN, dictionary)
+
+
+def framed(messages):
+    return b"".join(len(message).to_bytes(4) + message for message in messages)

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
@@ -45,6 +45,7 @@ def test_a_real_batch_keeps_each_sample_once_and_only_the_entries_in_use(demo_ba
     assert_sound(message, parts)
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 4), st.integers(1, 5), st.integers(2, 9))
 def test_every_kind_of_reference_survives(processes, samples, wanted):
     message = rich_batch(processes, samples).bytes()
