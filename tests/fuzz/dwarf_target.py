@@ -1,0 +1,74 @@
+"""The DWARF pre-pass, and the ELF readers before it. An input is a program and its companion file, end to end.
+
+`symbolic` is left out: it is not ours, and it is allowed to crash the child.
+"""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from symbolizer.dwarf.lines import units_as_functions
+from symbolizer.dwarf.prepass import Companions, prepare
+from symbolizer.dwarf.split_files import units_held, units_needed
+from symbolizer.dwarf.units import reading_dwarf
+from symbolizer.elf.errors import MalformedFile
+from symbolizer.elf.file import ElfFile
+from symbolizer.elf.ids import dwz_needed, read_ids
+from symbolizer.elf.plt import plt_slots
+from symbolizer.elf.symbols import dynamic_table, mini_debug_table, static_table
+from tests.support import binaries
+
+BETWEEN_FILES = b"\nthe companion file follows\n"
+SOURCE = """
+struct point { long horizontal, vertical; };
+long scale(long);
+static inline long square(long side) { return scale(side) * side; }
+long distance(struct point *to) { return to ? square(to->horizontal) + square(to->vertical) : 0; }
+"""
+# Small files, so that most mutations land in what is parsed.
+SMALL = ("-O2", "-shared", "-fPIC", "-nostdlib", "-fno-asynchronous-unwind-tables", "-Wl,-z,noseparate-code,-z,norelro")
+
+
+def library(directory, name, *flags):
+    return binaries.compile_source(Path(directory, name), SOURCE, *SMALL, *flags)
+
+
+def seeds():
+    with tempfile.TemporaryDirectory() as directory:
+        program = library(directory, "plain", "-g")
+        inputs = [
+            [binaries.objcopy(program, "zlib", "--compress-debug-sections=zlib")],
+            [binaries.objcopy(program, "zstd", "--compress-debug-sections=zstd")],
+            [binaries.with_mini_debug_info(program)],
+            [binaries.without_section_headers(program)],
+            binaries.with_dwz(program),
+        ]
+        for version in (4, 5):
+            split = library(directory, f"split{version}", f"-gdwarf-{version}", "-gsplit-dwarf")
+            inputs.append([split, *Path(directory).glob(f"split{version}*.dwo")])
+        binaries.run("dwp", inputs[-2][1], "-o", package := Path(directory, "package"))
+        inputs.append([inputs[-2][0], package])
+        return [BETWEEN_FILES.join(path.read_bytes() for path in files) for files in inputs]
+
+
+def run(data):
+    """Damage may raise MalformedFile, and nothing else."""
+    first, _, second = data.partition(BETWEEN_FILES)
+    companions = Companions()
+    with suppress(MalformedFile):
+        program = ElfFile(first)
+        for read in (ElfFile.check_whole, read_ids, units_needed, _read_symbols):
+            with suppress(MalformedFile):
+                read(program)
+        with suppress(MalformedFile):
+            companion = ElfFile(second)
+            companions = Companions({dwz_needed(program): companion} if dwz_needed(program) else {}, [companion])
+            units_held(companion)
+        sections = prepare(program, companions, without_go=True).sections
+        with reading_dwarf():
+            units_as_functions(sections)
+
+
+def _read_symbols(elf):
+    tables = (read(elf) for read in (static_table, dynamic_table, mini_debug_table))
+    plt_slots(elf, [symbol for table in tables if table for symbol in table.functions()])

@@ -1,0 +1,44 @@
+"""The index reader: a damaged index is refused or answers, and never reads out of bounds."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from symbolizer.elf.file import ElfFile
+from symbolizer.index.build import Builder
+from symbolizer.index.layout import MAX_DEPTH, CorruptIndex
+from symbolizer.index.reader import Index
+from symbolizer.index.resolve import resolve
+from symbolizer.reasons import NameStyle
+from tests.fuzz.dwarf_target import SMALL, SOURCE
+from tests.support import binaries
+
+MOST_ROWS = 64
+
+
+def seeds():
+    with tempfile.TemporaryDirectory() as directory:
+        library, index, found = Path(directory, "library"), Path(directory, "index"), []
+        for flag in ("-g", "-g0"):
+            binaries.compile_source(library, SOURCE, *SMALL, flag, language="c++")
+            Builder([ElfFile.open(library)]).write(index)
+            found.append(index.read_bytes())
+        return found
+
+
+def run(data):
+    with open(os.memfd_create("index"), "wb", buffering=0) as file:
+        file.write(data)
+        try:
+            index = Index(f"/proc/self/fd/{file.fileno()}")
+        except CorruptIndex:
+            return
+    with index:
+        offsets = np.append(index.starts[:MOST_ROWS].astype(np.uint64), np.array([1 << 32, 2**64 - 1], np.uint64))
+        addresses = offsets + np.uint64(index.image.base)
+        for style in NameStyle:
+            answers = resolve([index], addresses, names=style).frames()
+            assert len(answers) == len(addresses)
+            assert all(len(frames) <= MAX_DEPTH for frames in answers)
