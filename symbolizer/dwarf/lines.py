@@ -8,7 +8,7 @@ import numpy as np
 
 from symbolizer.dwarf import synthesis
 from symbolizer.dwarf.constants import At, Tag
-from symbolizer.dwarf.rows import function_table
+from symbolizer.dwarf.rows import function_table, union
 from symbolizer.dwarf.sections import Sections
 from symbolizer.dwarf.symcache import FILE, LINE, NONE, SymCache
 from symbolizer.dwarf.units import read_root, read_units
@@ -39,7 +39,7 @@ def lines_layer(cache: SymCache, symbols: SymbolMap) -> Layer | None:
     """Each symbol with the lines that lie in it."""
     if not len(cache.starts) or not symbols.aliases:
         return None
-    starts = np.union1d(cache.starts, symbols.starts)
+    starts = union(cache.starts, symbols.starts)
     row, symbol = cache.starts.searchsorted(starts, "right") - 1, symbols.at(starts)
     location = cache.locations[row + cache.first_row]
     # A line that began before the symbol did is its neighbour's.

@@ -16,7 +16,7 @@ def to_layer(cache: SymCache, symbols: SymbolMap) -> Layer | None:
     """None if the cache is empty."""
     if not len(cache.function_name):
         return None
-    starts = np.union1d(cache.starts, symbols.starts)
+    starts = union(cache.starts, symbols.starts)
     row = cache.starts.searchsorted(starts, "right") - 1
     location = row + cache.first_row
     is_named = (row >= 0) & (row < len(cache.starts) - 1) & (cache.locations[location, FUNCTION] != NONE)
@@ -38,6 +38,12 @@ def to_layer(cache: SymCache, symbols: SymbolMap) -> Layer | None:
     rows = np.zeros((len(starts), layout.ROW_COLUMNS), np.uint32)
     rows[is_named] = np.column_stack([frames[location], first_caller, depth[location]])
     return Layer(starts, rows, frames[chains], functions, [*names, *cache.paths, b""], Quality.LINES_AND_INLINES)
+
+
+def union(one: Words, other: Words) -> Words:
+    """Of two ascending arrays. `np.union1d` hashes, which takes many times as long."""
+    both = np.sort(np.concatenate([one, other]), kind="stable")
+    return both[np.append(True, both[1:] != both[:-1])]
 
 
 def function_table(name: Ints, file: Ints | U32s) -> tuple[U32s, Ints]:
