@@ -56,8 +56,10 @@ class GrpcTransport:
         try:
             message = frame(body, compressed=self._config.compression != "none")
             finished = await call.run(self._opening() + headers, message, self._config.timeout)
-            if not finished and (connection.connection.last_data_received or 0) < started:
-                connection.processor.close()  # not a slow backend but a dead connection
+            is_silent = not finished and (connection.connection.last_data_received or 0) < started
+            is_used_up = finished and call.stream.id is None  # a busy stage runs out of stream ids within weeks
+            if is_silent or is_used_up:
+                connection.processor.close()
             return await _judge(call.stream, finished)
         finally:
             call.release()
@@ -158,5 +160,5 @@ async def _read(stream: Stream, compression: str) -> bytes:
     try:
         body = b"".join([chunk async for chunk in message.chunks()])
         return decompress(body, compression if message.is_compressed else "", _MOST_RESPONSE_BYTES)
-    except Rejection:
+    except (Rejection, ProtocolError, AttributeError):  # the last two when the connection has closed since
         return b""

@@ -13,6 +13,7 @@ from pipeline.config.otlp import RetryConfig
 from pipeline.ends import Ack, Record, Refused, TooLarge
 from pipeline.otlp.http_client import retry_after
 from pipeline.otlp.pacing import backoff
+from pipeline.telemetry.metrics import REGISTRY
 from tests.otlp.ends import exporting
 from tests.otlp.peers import (
     BACKENDS,
@@ -95,13 +96,22 @@ async def test_a_proxy(from_environment, monkeypatch):
     assert proxy.requests[0].headers["host"] == "backend.invalid"
 
 
-async def test_a_partial_success_is_reported_and_not_retried(transport):
+async def test_a_partial_success_is_reported_and_not_retried(transport, caplog):
+    before = REGISTRY.get_sample_value("otlp_symbolizer_rejected_profiles_total")
     async with (
         BACKENDS[transport](Reply(None, "old", rejected=2)) as backend,
         exporting(transport, backend.port) as out,
     ):
         assert await out.send(RECORD) == Ack(2, "old")
-    assert len(backend.requests) == 1
+    assert len(backend.requests) == 1 and "not sent again: old" in caplog.text
+    assert REGISTRY.get_sample_value("otlp_symbolizer_rejected_profiles_total") == before + 2
+
+
+async def test_a_grpc_connection_with_no_stream_ids_left_is_replaced():
+    async with grpc_backend() as backend, exporting("grpc", backend.port) as exporter:
+        await exporter.send(RECORD)
+        exporter._transport._connection.connection._connection.highest_outbound_stream_id = 2**31 - 1
+        assert await asyncio.wait_for(exporter.send(RECORD), 60) == Ack()
 
 
 RETRYABLE_CODES = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")

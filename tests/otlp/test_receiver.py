@@ -13,6 +13,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from examples import demo_capture
 from pipeline.ends import Ack, Refused, TooLarge
 from pipeline.errors import Failure, UsageError
+from pipeline.telemetry.metrics import REGISTRY
 from stages.formats.otlp_json import from_json, to_json
 from tests.otlp.ends import receiving
 from tests.otlp.peers import ExportProfilesServiceResponse, until
@@ -130,10 +131,14 @@ async def test_other_mistakes_over_http(options, status):
     assert outcome.status == status and outcome.message and not stage.records
 
 
-async def test_another_grpc_service_is_unimplemented():
+async def test_another_grpc_service_is_unimplemented_and_counted():
+    def refused():
+        return REGISTRY.get_sample_value("otlp_symbolizer_refused_requests_total", {"reason": "unknown_path"}) or 0
+
+    before = refused()
     async with receiving("grpc") as stage:
         outcome = await stage.send(TRACES, path="/opentelemetry.proto.collector.trace.v1.TraceService/Export")
-    assert outcome.status == CODE.UNIMPLEMENTED
+    assert outcome.status == CODE.UNIMPLEMENTED and refused() == before + 1
 
 
 @pytest.mark.parametrize("compressed", [False, True])
