@@ -1,0 +1,221 @@
+"""The stage between real Collectors, from the configurations that we ship."""
+
+import asyncio
+import random
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+import yaml
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
+
+from examples import demo_capture
+from pipeline.ends import Record, TooLarge
+from tests.collector.checks import assert_names_intact
+from tests.otlp.ends import Authority, exporting
+from tests.otlp.peers import Reply, http_backend, refuse_empty_keys, send_grpc, send_http, until
+from tests.support.collector import PROFILES_GATE, collector_binary, running_collector
+from tests.support.kafka import eventually, free_port
+from tests.support.kafka_stage import Stage, header, merged
+from tests.support.tools import ROOT
+
+CONFIGS = ROOT / "configs"
+BATCHES = demo_capture.batches()
+TENANT = {"X-Scope-OrgID": "team-a"}
+
+
+def address():
+    return f"127.0.0.1:{free_port()}"
+
+
+def port_of(endpoint):
+    return int(endpoint.rpartition(":")[2])
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def stage(tmp_path, cache, demo_symbols, monkeypatch):
+    """`stage(name, changes)` is a stage with that shipped file, and the changes laid over it."""
+    monkeypatch.setenv("SYMBOLS_DIRECTORY", str(demo_symbols))
+
+    def stage(name, changes):
+        own = {"telemetry": None, "symbolizer": {"cache": {"directory": cache}, "max_wait": "5m"}}
+        return Stage(tmp_path, merged(merged(yaml.safe_load((CONFIGS / name).read_text()), own), changes))
+
+    return stage
+
+
+@contextmanager
+def backend(directory, protocol, **listener):
+    """A Collector that stores what it gets. Yields its endpoint, and a list that is filled once it has stopped."""
+    endpoint, file, stored = address(), directory / "stored.otlp", []
+    receivers = {"otlp": {"protocols": {protocol: {"endpoint": endpoint} | listener}}}
+    with running_collector(directory, receivers, {"file": {"path": file, "format": "proto"}}, "backend"):
+        yield endpoint, stored
+    stored += demo_capture.batches(file)
+
+
+def shipped_collector(directory, name, environment, receivers=None, exporters=None):
+    base = CONFIGS / "collector" / f"{name}.yaml"
+    return running_collector(directory, receivers or {}, exporters or {}, name, base, environment)
+
+
+def profile_into(endpoint, send=send_grpc, batches=BATCHES):
+    for batch in batches:
+        outcome = asyncio.run(send(port_of(endpoint), batch, TENANT))
+        assert outcome.ok, outcome
+
+
+def wait_for_delivery(running, records):
+    running.wait_for(lambda: running.metric("delivered_records_total") >= records, f"{records} records", 300)
+
+
+@pytest.mark.parametrize("path", sorted((CONFIGS / "collector").iterdir()), ids=lambda path: path.name)
+def test_the_collector_accepts_our_configurations(path, tmp_path):
+    # Only the profiler's own distribution has its receiver, so another stands in for it.
+    text = path.read_text().replace("  profiling:", "  otlp: {protocols: {grpc: }}").replace("[profiling]", "[otlp]")
+    (file := tmp_path / path.name).write_text(text)
+    subprocess.run([collector_binary(), "validate", PROFILES_GATE, f"--config=file:{file}"], check=True)
+
+
+@pytest.mark.parametrize("encoding", ["otlp_proto", "otlp_json"])
+def test_collector_to_kafka_to_us_to_kafka_to_collector(encoding, stage, kafka, new_topic, tmp_path, monkeypatch):
+    monkeypatch.setenv("KAFKA_BROKERS", kafka.bootstrap)
+    raw, named, dead, entrance = new_topic(3), new_topic(3), new_topic(), address()
+
+    def reading(topic):
+        return {"kafka": {"group_id": topic, "profiles": {"topics": [topic], "encoding": encoding}}}
+
+    def writing(topic):
+        return {"kafka": {"profiles": {"topic": topic, "encoding": encoding}}}
+
+    ends = {"receivers": reading(raw), "exporters": writing(named), "dead_letter": {"kafka": {"topic": dead}}}
+    with (
+        backend(tmp_path, "grpc") as (endpoint, stored),
+        shipped_collector(tmp_path, "out-of-kafka", {"BACKEND_ENDPOINT": endpoint}, receivers=reading(named)),
+        stage("kafka.yaml", ends) as running,
+        shipped_collector(tmp_path, "into-kafka", {"LISTEN_ENDPOINT": entrance}, exporters=writing(raw)),
+    ):
+        profile_into(entrance)
+        wait_for_delivery(running, len(BATCHES))
+        eventually(lambda: sum(kafka.committed(named).values()) == len(BATCHES), "the last Collector's commits")
+        assert running.stop() == 0
+    assert_names_intact(stored)
+    assert {dict(record.headers)["X-Scope-OrgID"] for record in kafka.read(named)} == {b"team-a"}
+
+
+def test_the_shipped_limits_fit_a_busy_hosts_batch(kafka, new_topic, tmp_path):
+    topic, entrance = new_topic(configs={"max.message.bytes": 16777216}), address()
+    batch = ProfilesData.FromString(BATCHES[1])
+    batch.resource_profiles[0].schema_url = random.Random(1).randbytes(4 << 20).hex()
+    environment = {"LISTEN_ENDPOINT": entrance, "KAFKA_BROKERS": kafka.bootstrap}
+    with shipped_collector(tmp_path, "into-kafka", environment, exporters={"kafka": {"profiles": {"topic": topic}}}):
+        profile_into(entrance, batches=[batch.SerializeToString()])
+        assert kafka.read(topic, 1, lambda record: len(record.value) > 8 << 20) == [True]
+
+
+def test_collector_to_us_to_collector_over_grpc(stage, tmp_path, monkeypatch):
+    """With zstd both ways, which grpcio would refuse."""
+    ours, entrance = address(), address()
+    monkeypatch.setenv("GRPC_ENDPOINT", ours)
+    monkeypatch.setenv("HTTP_ENDPOINT", address())
+    with (
+        backend(tmp_path, "grpc") as (endpoint, stored),
+        stage("otlp.yaml", {"exporters": {"otlp_grpc": {"endpoint": endpoint, "compression": "zstd"}}}) as running,
+        shipped_collector(tmp_path, "into-symbolizer", {"LISTEN_ENDPOINT": entrance, "SYMBOLIZER_ENDPOINT": ours}),
+    ):
+        running.wait_until_ready()
+        profile_into(entrance)
+        wait_for_delivery(running, len(BATCHES))
+        assert running.stop() == 0
+    assert_names_intact(stored)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "settings"),
+    [("grpc", {"compression": "gzip"}), ("http", {"compression": "zstd"}), ("http", {"encoding": "json"})],
+)
+def test_collector_to_us_to_collector_with_mutual_tls(protocol, settings, stage, tmp_path):
+    authority, ours, entrance = Authority(tmp_path), address(), address()
+    serving = {"tls": authority.identity | {"client_ca_file": authority.ca_file}}
+    sending = settings | {"tls": authority.identity | {"ca_file": authority.ca_file, "insecure": False}}
+    receivers = {"otlp": {"protocols": {"http": {"endpoint": entrance}}}}
+    token = {"headers": {"Authorization": "Bearer s3cret"}, "sending_queue": {"enabled": False}, "timeout": "5m"}
+    listener = serving | {"endpoint": ours, "auth": {"bearer_token": "s3cret"}}
+    with backend(tmp_path, protocol, **serving) as (endpoint, stored):
+        changes = {
+            "receivers": {"otlp": {"timeout": "5m", "protocols": {"grpc": None, "http": None, protocol: listener}}},
+            "exporters": {"otlp_grpc": None, f"otlp_{protocol}": sending | {"endpoint": f"https://{endpoint}"}},
+        }
+        exporters = {f"otlp_{protocol}": sending | token | {"endpoint": f"https://{ours}"}}
+        with stage("otlp.yaml", changes) as running, running_collector(tmp_path, receivers, exporters):
+            running.wait_until_ready()
+            profile_into(entrance, send_http)
+            # Nothing queues, so each answer meant that the last Collector had the batch, and a kill loses none.
+    assert_names_intact(stored)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "limit"), [("grpc", {"max_recv_msg_size_mib": 1}), ("http", {"max_request_body_size": 1 << 20})]
+)
+async def test_a_collectors_size_limit_asks_for_smaller_parts(protocol, limit, tmp_path):
+    with backend(tmp_path, protocol, **limit) as (endpoint, _):
+        for compression in ("none", "gzip"):
+            async with exporting(protocol, port_of(endpoint), compression=compression) as exporter:
+                with pytest.raises(TooLarge):
+                    await exporter.send(Record(BATCHES[1] + b"\xfa\x07\x80\x80\x80\x04" + bytes(8 << 20)))
+
+
+def test_otlp_to_kafka_keeps_the_tenant_and_no_other_header(stage, kafka, new_topic):
+    topic, ours = new_topic(), address()
+    exporter = {"brokers": kafka.bootstrap, "profiles": {"topic": topic}, "include_metadata_keys": list(TENANT)}
+    changes = {
+        "receivers": {"otlp": {"timeout": "5m", "protocols": {"grpc": None, "http": {"endpoint": ours}}}},
+        "exporters": {"otlp_grpc": None, "kafka": exporter},
+    }
+    with stage("otlp.yaml", changes) as running:
+        running.wait_until_ready()
+        profile_into(ours, send_http)
+    records = kafka.read(topic)
+    assert_names_intact([record.value for record in records])
+    assert {tuple(record.headers) for record in records} == {(("X-Scope-OrgID", b"team-a"),)}
+
+
+async def test_kafka_to_a_backend_like_pyroscope(stage, kafka, new_topic, monkeypatch):
+    """It refuses us at first, then a backlog as too old, then whatever is large or has an empty key."""
+    raw, dead, accepted = new_topic(), new_topic(), []
+
+    def judge(request):
+        if request.headers["x-scope-orgid"] == "late":
+            return Reply(400, "profile is older than 1h")
+        reply = Reply(413) if len(request.body) > 50_000 else refuse_empty_keys(request)
+        accepted.extend([request] if reply.status is None else [])
+        return reply
+
+    backlog = [{"value": BATCHES[1], "headers": [("X-Scope-OrgID", b"late")]}] * 5
+    kafka.produce(raw, backlog + [{"value": batch, "headers": [("X-Scope-OrgID", b"team-a")]} for batch in BATCHES])
+    changes = {
+        "receivers": {"kafka": {"group_id": raw, "profiles": {"topics": [raw]}}},
+        "exporters": {"otlp_http": {"retry_on_failure": {"max_interval": "100ms"}}},
+        "dead_letter": {"kafka": {"topic": dead}, "max_consecutive": 2},
+    }
+    async with http_backend(judge=lambda request: Reply(401, "no org id")) as pyroscope:
+        monkeypatch.setenv("KAFKA_BROKERS", kafka.bootstrap)
+        monkeypatch.setenv("PYROSCOPE_URL", f"http://127.0.0.1:{pyroscope.port}")
+        with stage("pyroscope.yaml", changes) as running:
+            await until(lambda: len(pyroscope.requests) > 3, 300)
+            status, why = running.get("/readyz")
+            assert status == 503 and "HTTP 401: no org id" in why and running.get("/healthz")[0] == 200
+            assert kafka.read(dead) == [] and not any(kafka.committed(raw).values())
+            pyroscope.judge = judge
+            await asyncio.to_thread(wait_for_delivery, running, len(backlog) + len(BATCHES))
+            assert running.get("/readyz")[0] == 200 and running.metric("delivered_records_total", outcome="split")
+            assert running.stop() == 0
+    assert_names_intact([request.body for request in accepted])
+    assert {request.headers["x-scope-orgid"] for request in accepted} == {"team-a"}
+    assert [header(record, "error") for record in kafka.read(dead)] == ["HTTP 400: profile is older than 1h"] * 5
+    assert kafka.committed(raw) == {0: len(backlog) + len(BATCHES)}
