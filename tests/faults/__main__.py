@@ -7,10 +7,12 @@ import shutil
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
 
 from examples import demo_capture
 from tests.faults import careless, faults
+from tests.faults.checker import Verdict
 from tests.faults.trial import Trial, three_brokers
 
 BY_NAME = {"none": ()} | {fault.__name__: (fault,) for fault in faults.ALL}
@@ -44,6 +46,14 @@ def plans(arguments):
         )
 
 
+def verdict_of(trial, plan):
+    try:
+        return trial.run(**plan)
+    except (AssertionError, TimeoutError) as error:
+        traceback.print_exc()
+        return Verdict(problems=[f"broke off: {str(error).partition(chr(10))[0]}"])
+
+
 def main():
     arguments, passed = parse_arguments(), True
     logging.disable()  # aiokafka logs every retry
@@ -56,7 +66,8 @@ def main():
         for title, options, plan in plans(arguments):
             started = time.monotonic()
             with Trial(cluster, directory, symbols, outage_seconds=arguments.outage, **options) as trial:
-                verdict = trial.run(**plan)
+                verdict = verdict_of(trial, plan)
+            cluster.start()  # a fault that broke off may have left a broker down
             passed &= bool(verdict.lost) if "command" in options else not verdict.problems
             counts = verdict.records, verdict.lost, verdict.duplicates, verdict.split, verdict.dead_letters
             figures = (f"{figure:,.0f}" for figure in (*counts, time.monotonic() - started))

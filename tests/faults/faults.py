@@ -84,10 +84,10 @@ def indexing_child_killed(trial):
 
 
 def _kill_builder(replica):
-    """Of its children, only one that builds loads numpy."""
+    """Of its children, only one that builds loads the DWARF library."""
     with suppress(OSError):
         for pid in Path(f"/proc/{replica.process.pid}/task/{replica.process.pid}/children").read_text().split():
-            if "numpy" in Path(f"/proc/{pid}/maps").read_text():
+            if "/symbolic/" in Path(f"/proc/{pid}/maps").read_text():
                 os.kill(int(pid), signal.SIGKILL)
                 return True
     return False
