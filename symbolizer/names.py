@@ -10,7 +10,8 @@ _BARE_TEMPLATE = re.compile(rb"(\w+)<.*>")
 _THUNK = re.compile(rb"(?:[a-z -]+ (?:to|for) )?")
 _CPP_TOKEN = re.compile(
     rb"\(anonymous namespace\)|\[abi:\w+\]"
-    rb"|\boperator(?:\(\)|\[\]|<=>|<<=|<<(?![\w(])|>>=?|->\*?|[<>]=?)| (?:<<?|>>?)=? |->|\w+|.",
+    rb"|\boperator(?:\(\)|\[\]|<=>|<<=|<<(?!\w|\(anonymous namespace\)::\w+>)|>>=?|->\*?|[<>]=?)"
+    rb"| (?:<<?|>>?)=? |->|\w+|.",
     re.DOTALL,
 )
 _QUALIFIERS = re.compile(rb"(?: (?:const|volatile|restrict|&&?))+(?=::|$)")

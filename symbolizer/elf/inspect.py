@@ -8,6 +8,7 @@ from symbolizer.dwarf.split_files import is_split_file, units_held
 from symbolizer.elf.errors import MalformedFile, NotElf, TruncatedFile
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.ids import dwz_needed, read_ids
+from symbolizer.elf.symbols import dynamic_table
 from symbolizer.facts import Defect, FileFacts, Role, Unusable
 from symbolizer.go import has_pclntab
 from symbolizer.identity import ExecutableId
@@ -76,8 +77,10 @@ def _digest(code: memoryview) -> str:
 def _quality_of_symbols(elf: ElfFile) -> Quality:
     if elf.section(".gnu_debugdata") or any(section.type == "SHT_SYMTAB" for section in elf.sections):
         return Quality.NAMES
-    is_dynamic = elf.has_code and any(segment.type == "PT_DYNAMIC" for segment in elf.segments)
-    return Quality.EXPORTED_NAMES if is_dynamic else Quality.NOTHING
+    with suppress(MalformedFile):
+        if (table := dynamic_table(elf)) and table.is_function().any():
+            return Quality.EXPORTED_NAMES
+    return Quality.NOTHING
 
 
 def _surviving_ids(path: Path) -> ExecutableId | None:

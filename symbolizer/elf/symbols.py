@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from symbolizer.columns import Mask
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.elf.file import Bytes, ElfFile
 
@@ -47,11 +48,14 @@ class RawTable:
         end = self._strings.find(b"\0", offset)
         return self._strings[offset:end].partition(b"@")[0] if end > 0 else b""
 
+    def is_function(self) -> Mask:
+        """Only symbols with a size count: the code after any other may belong to a function that has no symbol."""
+        is_code = np.isin(self.entries["info"] & 15, (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC))
+        found: Mask = is_code & (self.entries["size"] > 0) & (self.entries["section"] != _SHN_UNDEF)
+        return found
+
     def functions(self) -> list[Symbol]:
-        """Only symbols with a size: the code after any other may belong to a function that has no symbol."""
-        entries = self.entries
-        is_function = np.isin(entries["info"] & 15, (_STT_NOTYPE, _STT_FUNC, _STT_GNU_IFUNC))
-        entries = entries[is_function & (entries["size"] > 0) & (entries["section"] != _SHN_UNDEF)]
+        entries = self.entries[self.is_function()]
         starts = entries["value"] >> 1 << 1 if self._has_thumb_bit else entries["value"]
         columns = (column.tolist() for column in (starts, entries["size"], entries["name"], entries["info"]))
         return [
