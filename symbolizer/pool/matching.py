@@ -112,6 +112,17 @@ def find_witness(wanted: ExecutableId, files: Sequence[FileFacts], earlier: File
     return None
 
 
+def certainly_of(ids: ExecutableId, witness: FileFacts, files: Sequence[FileFacts]) -> set[FileFacts]:
+    """The files of the witness's program. A debug file that would fit a rival with the same id as well is left out."""
+    matches = {facts for facts in files if belongs_to(ids, facts)}
+    rivals = {facts for facts in matches if not is_same_program(witness, facts)}
+    return {
+        facts
+        for facts in matches - rivals
+        if is_exact(ids, facts) or not any(is_same_program(facts, rival) for rival in rivals)
+    }
+
+
 def choose(files: Sequence[FileFacts]) -> list[int]:
     """The positions of the files of one program that are worth merging, the best first. The earlier of equals wins."""
     ranked = sorted(range(len(files)), key=lambda at: _worth(files[at]), reverse=True)

@@ -90,19 +90,14 @@ class Search:
         return (candidate.source, candidate.stamp) not in self._ruled_out
 
     def _choose(self, earlier: FileFacts | None) -> list[Candidate]:
-        self.witness = None
-        witness = matching.find_witness(self.wanted, [found.offer.facts for found in self._found], earlier)
+        self.witness, files = None, [found.offer.facts for found in self._found]
+        witness = matching.find_witness(self.wanted, files, earlier)
         if witness is None:
             return []
         self.witness, ids = witness, matching.widened(self.wanted, witness)
         self.watched.update(filter(None, ids))
-        usable = [
-            found
-            for found in self._found
-            if self._may_use(found)
-            and matching.belongs_to(ids, found.offer.facts)
-            and matching.is_same_program(witness, found.offer.facts)
-        ]
+        ours = matching.certainly_of(ids, witness, files)
+        usable = [found for found in self._found if found.offer.facts in ours and self._may_use(found)]
         return [usable[at] for at in matching.choose([found.offer.facts for found in usable])]
 
     def _question(self) -> ExecutableId:
