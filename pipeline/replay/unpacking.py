@@ -8,7 +8,7 @@ from pipeline.replay.framing import MOST_RECORD_BYTES, TOO_LARGE, is_json
 from pipeline.replay.pieces import Damage, Piece
 from pipeline.replay.stream import Stream, compression_of, decompress
 from stages.errors import MalformedBatch
-from stages.formats.otlp_json import DECODER, as_text, from_document, not_json
+from stages.formats.otlp_json import DECODER, as_text, decode_8_bit, from_document, not_json
 from stages.formats.pprof_reader import from_pprof
 from stages.formats.signals import Content, identify
 from stages.full.decoder import check_samples
@@ -21,7 +21,7 @@ def unpack(piece: Piece) -> Iterator[Piece | Damage]:
     try:
         data = _decompressed(piece.data)
         if piece.line or is_json(data):
-            yield from _documents(piece, data.decode(errors="surrogateescape") if piece.line else as_text(data))
+            yield from _documents(piece, decode_8_bit(data) if piece.line else as_text(data))
         elif identify(data) is Content.PPROF:
             yield piece._replace(data=from_pprof(data))
         else:

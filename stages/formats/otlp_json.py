@@ -40,7 +40,7 @@ _RANGES = {
 
 
 def from_json(text: bytes) -> bytes:
-    """Reads OTLP 1.8 or later, in any Unicode encoding, and returns today's protobuf. Raises MalformedBatch."""
+    """Reads OTLP 1.8 or later, however it was saved, and returns today's protobuf. Raises MalformedBatch."""
     try:
         document = DECODER.decode(as_text(text))
     except (ValueError, ArithmeticError, RecursionError) as error:
@@ -49,9 +49,19 @@ def from_json(text: bytes) -> bytes:
 
 
 def as_text(data: bytes) -> str:
-    """Bytes that are not UTF-8 survive: the Collector writes a thread's name as it finds it."""
     encoding = json.detect_encoding(data)
-    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
+    return (
+        decode_8_bit(data).removeprefix("\ufeff") if encoding.startswith("utf-8") else data.decode(encoding, "replace")
+    )
+
+
+def decode_8_bit(data: bytes) -> str:
+    """UTF-8, in which stray bytes survive: the Collector writes a thread's name as it finds it.
+
+    Text with no UTF-8 in it at all, beyond ASCII, was saved by Windows in its own code page.
+    """
+    is_ansi = not data.isascii() and data.decode(errors="ignore").isascii()
+    return data.decode("cp1252" if is_ansi else "utf-8", "surrogateescape")
 
 
 def not_json(error: Exception) -> MalformedBatch:

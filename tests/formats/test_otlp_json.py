@@ -55,7 +55,7 @@ def test_each_spelling_is_read(document):
     assert read(document) == BATCH
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_each_encoding_is_read(encoding):
     text = json.dumps(with_hex_ids(BATCH), indent="\t", ensure_ascii=False).replace("\n", "\r\n")
     assert read(f"\r\n{text}\r\n".encode(encoding)) == BATCH
@@ -90,9 +90,9 @@ def test_numbers_that_json_lacks():
 
 
 def test_a_string_that_is_not_utf8_fails_nothing():
-    message = from_json(b'{"dictionary": {"stringTable": ["", "a\xffb", "\\ud800"]}}')
-    assert b"a\xffb" in message
-    assert json.loads(to_json(message))["dictionary"]["stringTable"] == ["", "a\ufffdb", "?"]
+    message = from_json(b'{"dictionary": {"stringTable": ["", "\xc3\xa4\xffb", "\\ud800"]}}')
+    assert b"\xc3\xa4\xffb" in message
+    assert json.loads(to_json(message))["dictionary"]["stringTable"] == ["", "ä\ufffdb", "?"]
 
 
 @pytest.mark.parametrize(

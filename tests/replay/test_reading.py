@@ -48,7 +48,10 @@ FORMS = {
     "pretty without indentation": "\n".join(json.dumps(document, indent=0) for document in DOCUMENTS).encode(),
     "an array": json.dumps(DOCUMENTS, indent=1).encode(),
     "an unknown key first": "\n".join(json.dumps({"a": {"b": "}\n{"}} | each) for each in DOCUMENTS).encode(),
-    **{name: PRETTY.replace("\n", "\r\n").encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+    **{
+        name: PRETTY.replace("\n", "\r\n").encode(name)
+        for name in ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+    },
 }
 WRAPPINGS = {
     "plain": bytes,
@@ -199,8 +202,7 @@ def test_a_record_over_the_limit_is_refused_and_the_rest_read(monkeypatch):
         assert "limit for one record" in complaint
 
 
-LARGE = b'{"dictionary": {"stringTable": ["%b"]}}
-' % (b"x" * 250_000)
+LARGE = b'{"dictionary": {"stringTable": ["%b"]}}\n' % (b"x" * 250_000)
 
 
 @pytest.mark.parametrize("unit", [framed([LARGE]), LARGE, zstd(LARGE)], ids=["records", "lines", "zstd"])

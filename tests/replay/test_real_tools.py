@@ -15,7 +15,8 @@ from stages.formats.pprof_schema import Pprof
 from tests.formats.meaning import Meaning, rich_batch
 from tests.support import collector
 from tests.support.batches import frames_of
-from tests.support.collector import free_port, running_collector
+from tests.support.collector import running_collector
+from tests.support.kafka import free_port
 from tests.support.tools import need
 
 FORMS = {
