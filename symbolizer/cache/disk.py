@@ -14,7 +14,7 @@ import secrets
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
@@ -27,6 +27,7 @@ _KEY = re.compile(r"[0-9a-f]{64}")
 _SCRATCH = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}\.lock")
 _BLOCK = 4096
 _TRIM_TO = 0.9  # leaves room, so that a full cache is not listed again for every new file
+_UNUSED_AFTER_SECONDS = 3600
 _ABANDONED_AFTER_SECONDS = 10.0
 _TALLY_WAIT_SECONDS = 2.0
 
@@ -111,6 +112,14 @@ class DiskCache:
             path.unlink()
             self.used_bytes = max(0, self.used_bytes - size)
 
+    def make_room(self) -> None:
+        """For a disk that filled up before `max_bytes` was reached: gives up some of what has not been used lately."""
+        long_ago = time.time_ns() - _UNUSED_AFTER_SECONDS * 10**9
+        with suppress(OSError), self._tally():
+            files = sorted(self._files())
+            used = sum(size for _, size, _ in files)
+            self.used_bytes = _delete((file for file in files if file[0] < long_ago), used, used * _TRIM_TO)
+
     def write_json(self, shelf: Shelf, key: str, value: object) -> None:
         path = self.new_file()
         try:
@@ -155,13 +164,7 @@ class DiskCache:
         files = sorted(self._files())
         used = sum(size for _, size, _ in files)
         goal = used if used + room <= self.max_bytes else self.max_bytes * _TRIM_TO - room
-        for _, size, path in files:
-            if used <= goal:
-                break
-            with suppress(OSError):
-                os.unlink(path)
-                used -= size
-        self.used_bytes = used
+        self.used_bytes = _delete(files, used, goal)
 
     def _files(self) -> Iterator[tuple[int, int, str]]:
         for shelf in Shelf:
@@ -184,6 +187,17 @@ class DiskCache:
 def mark_used(path: Path) -> None:
     with suppress(OSError):
         os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
+
+
+def _delete(oldest_first: Iterable[tuple[int, int, str]], used: int, goal: float) -> int:
+    """Deletes until `used` bytes have come down to `goal`, and returns how many are left."""
+    for _, size, path in oldest_first:
+        if used <= goal:
+            break
+        with suppress(OSError):
+            os.unlink(path)
+            used -= size
+    return used
 
 
 def _on_disk(size: int) -> int:

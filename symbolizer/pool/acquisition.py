@@ -1,7 +1,9 @@
 """One attempt to give an executable its best index: from the cache first, then from whatever the sources hold."""
 
 import asyncio
+import errno
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -33,6 +35,7 @@ _PRECEDENCE = (
 )
 _PASSING = (Reason.SOURCE_UNAVAILABLE, Reason.STILL_INDEXING)
 _MOST_ROUNDS = 8
+_DISK_FULL = os.strerror(errno.ENOSPC)  # a child process reports it only in words
 
 # Takes the executable's new index, open, with its pointer; or None twice when the old one must be used no more.
 Install = Callable[[Pointer | None, Index | None], None]
@@ -83,6 +86,8 @@ class Acquisition:
             self._search.problems.append(Rejection(Reason.SOURCE_UNAVAILABLE, detail))
         finally:
             self._files.clear()
+        if any(_DISK_FULL in problem.detail for problem in self._search.problems):
+            await asyncio.to_thread(self._cache.make_room)
         return self._outcome()
 
     async def _open_cached(self) -> None:
