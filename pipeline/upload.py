@@ -22,7 +22,7 @@ from symbolizer.upload.advice import advise
 from symbolizer.upload.images import DEFAULT_PLATFORMS, ImageReader
 from symbolizer.upload.indexing import build_indexes, indexable
 from symbolizer.upload.inputs import read_input
-from symbolizer.upload.unpack import Problem, ScratchFull, Unpacker
+from symbolizer.upload.unpack import Copy, Problem, ScratchFull, Unpacker
 from symbolizer.upload.uploader import Stored, Uploader, in_batches
 
 _PARTS = {Role.DWZ: "shared DWARF (dwz)", Role.SPLIT: "split DWARF"}
@@ -68,13 +68,13 @@ class UploadJob:
                 if self.with_indexes:
                     with self._status.display:
                         count = runner.run(self._index(source, Path(scratch) / "cache"))
-                    _say(f"{count} new {'index' if count == 1 else 'indexes'}")
+                    _say(_counted(count, "new index", "new indexes"))
         except SourceUnavailable as error:
             raise Failure(f"cannot use the store {source.name}: {error}") from None
         except ScratchFull as error:
             raise Failure(str(error)) from None
-        if count := len(self._problems):
-            raise Failure(f"{count} {'input' if count == 1 else 'inputs'} had a problem, as said above")
+        if self._problems:
+            raise Failure(f"{_counted(len(self._problems), 'input')} failed, as said above")
         if not self._stored:
             raise Failure("there is no executable or debug file in what was given")
 
@@ -92,15 +92,21 @@ class UploadJob:
     def _upload(self, runner: asyncio.Runner, source: StoreSource, names: Sequence[str], scratch: Path) -> None:
         unpacker, uploader = Unpacker(scratch, self.max_file_bytes), Uploader(source.store)
         images = ImageReader(unpacker, self.platforms or DEFAULT_PLATFORMS, self.plain_http)
-        self._status.show(f"looking for ELF files in {len(names)} {'input' if len(names) == 1 else 'inputs'}")
+        self._status.show(f"reading {_counted(len(names), 'input')}")
         found = (item for name in names for item in read_input(name, unpacker, images, source.store.directory))
-        for batch in in_batches(found):
+        for batch in in_batches(map(self._noted, found)):
+            if sizes := [item.size for item in batch if isinstance(item, Copy)]:
+                earlier = f", after {len(self._stored)}" if self._stored else ""
+                self._status.show(f"uploading {_counted(len(sizes), 'ELF file')} ({decimal(sum(sizes))}){earlier}")
             for outcome in runner.run(uploader.upload(batch)):
                 if isinstance(outcome, Problem):
                     self._report(outcome)
                 else:
                     self._stored.append(outcome)
-            self._status.show(f"so far: {self._summary()}")
+
+    def _noted(self, item: Copy | Problem) -> Copy | Problem:
+        self._status.show(f"read {item.label}", keep=False)
+        return item
 
     async def _index(self, source: StoreSource, cache: Path) -> int:
         files, done = indexable(self._stored), 0
@@ -110,7 +116,7 @@ class UploadJob:
             done += 1
             self._status.show(f"indexed {done} of {len(files)}", keep=done % 25 == 0)
 
-        self._status.show(f"indexing {len(files)} {'file' if len(files) == 1 else 'files'}")
+        self._status.show(f"indexing {_counted(len(files), 'file')}")
         count, problems = await build_indexes(
             source, files, cache, Settings(max_file_bytes=self.max_file_bytes), advance
         )
@@ -125,6 +131,10 @@ class UploadJob:
     def _summary(self) -> str:
         sizes = [stored.size for stored in self._stored if stored.is_new]
         return f"{len(sizes)} uploaded ({decimal(sum(sizes))}), {len(self._stored) - len(sizes)} already there"
+
+
+def _counted(count: int, one: str, many: str = "") -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def _say(text: str) -> None:

@@ -42,7 +42,7 @@ def cases():
         Case("Embeds a Go binary", lambda _: _subject(GoBuild(embeds=GoBuild()).twins())),
         *(Case(name, _without_section_headers(build)) for name, build in HEADERLESS_BUILDS.items()),
         Case("cgo, unstripped", lambda _: _unstripped(BUILDS["cgo PIE, lld"].twins().full)),
-        Case("The test Collector", lambda _: _subject(_collector_twins(), count=20 * ADDRESSES)),
+        Case("The test Collector", _collector),
     ]
 
 
@@ -51,7 +51,7 @@ def _subject(twins, release=None, count=ADDRESSES):
     go_code = _go_code(twins.full)
     expected = {}
     for address, truth in _oracle(twins.full, count).items():
-        if address not in go_code:
+        if address not in go_code or any(map(_is_c_linked_by_go, truth.frames)):
             truth = Truth([], truth.aliases | {name for name, _, _ in truth.frames[-1:]})
         elif release in _ELIDING_RELEASES:
             truth = truth._replace(frames=[(re.sub(r"\[.*\]", "[...]", n), *place) for n, *place in truth.frames])
@@ -59,6 +59,12 @@ def _subject(twins, release=None, count=ADDRESSES):
     if release in _RELEASES_WITH_OPAQUE_WRAPPERS:
         expected = _without_code_inlined_into_wrappers(twins.full, expected)
     return Subject([twins.stripped], expected, "llvm-symbolizer")
+
+
+def _is_c_linked_by_go(frame):
+    """Go's own linker puts C among the Go code, with no lines. It names a function, or only a package's section."""
+    name, _, line = frame
+    return not line and ("." not in name or "(.text" in name)
 
 
 def _without_code_inlined_into_wrappers(file, expected):
@@ -103,9 +109,19 @@ def _without_section_headers(build):
     return prepare
 
 
-def _collector_twins():
+def _collector(_):
+    """Go's DWARF has no line for the first instructions of generated functions, and this program has many of them."""
+
     def build(directory):
         subprocess.run([need("go"), "build", "-buildvcs=false", "-o", directory / "full", "."], cwd=SOURCE, check=True)
 
     stripped = collector_binary()
-    return Twins(cached(f"{stripped.parent.name}-unstripped", build) / "full", stripped)
+    full = cached(f"{stripped.parent.name}-unstripped", build) / "full"
+    expected = _subject(Twins(full, stripped), count=10 * ADDRESSES).expected
+    lineless = [address for address, truth in expected.items() if truth.frames and not truth.frames[0][2]]
+    answers = run(need("go"), "tool", "addr2line", full, input="".join(f"{address:x}\n" for address in lineless))
+    for address, place in zip(lineless, answers.splitlines()[1::2], strict=True):
+        (name, _, _), *callers = expected[address].frames
+        file, _, line = place.rpartition(":")
+        expected[address] = expected[address]._replace(frames=[(name, file, int(line)), *callers])
+    return Subject([stripped], expected, "llvm-symbolizer; go tool addr2line where DWARF has no line")

@@ -1,5 +1,6 @@
 """The store on a real S3 server, its settings, and servers that fail."""
 
+import json
 import os
 import socket
 
@@ -15,6 +16,7 @@ from tests.support.s3 import ACCESS_KEY, SECRET_KEY, free_ports
 from tests.support.tools import cli
 
 KEYS = {"access_key_id": "key", "secret_access_key": "hunter2"}
+GCS_KEY = {"disable_oauth": True, "client_email": "", "private_key": "", "private_key_id": ""}
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +24,8 @@ def no_settings_of_the_user(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP"):  # where a client that finds no key would ask for one
+        monkeypatch.setenv(name, f"127.0.0.1:{free_ports(1)[0]}")
 
 
 async def test_an_upload_is_found_by_a_stage_whose_index_serves_the_next(s3, program, other_program):
@@ -85,7 +89,7 @@ async def test_a_missing_bucket_is_not_taken_for_a_missing_file(s3):
     ("url", "endpoint", "options"),
     [
         ("s3://bucket/prod", "endpoint", KEYS),
-        ("gs://bucket/prod", "base_url", {"skip_signature": "true"}),
+        ("gs://bucket/prod", "base_url", {"service_account_key": json.dumps(GCS_KEY)}),
         ("az://container/prod", "endpoint", {"account_name": "account", "sas_token": "sig=hunter2"}),
     ],
 )
