@@ -55,26 +55,28 @@ class Builder:
 
     def write(self, output: Path, may_read_dwarf: Callable[[], bool] = lambda: True) -> None:
         """`may_read_dwarf` is asked just before the step that can crash."""
-        go = self._read_go()
-        whole_go = go if go and go.quality is Quality.LINES_AND_INLINES else None  # DWARF beats names alone
-        symbols, quality = self._read_symbols(go)
-        layers = self._read_dwarf(symbols, whole_go, may_read_dwarf)
-        if go and not whole_go:
-            layers.append(go)
-        if symbols.aliases:
-            layers.append(symbols.layer(quality))
-        may_be_go = bool(self._image.ids.go or go) and not whole_go
-        layer = demangled(compact(reduce(overlay, layers)), may_be_go) if layers else None
-        if whole_go:
-            layer = overlay(whole_go, layer) if layer else whole_go
+        layer = self._merge(may_read_dwarf)
         if not layer or not layer.rows[:, ROW_DEPTH].any():
             if self._is_damaged:
                 raise MalformedFile(" ".join(self.notes))
             raise NoNames("The file is stripped of all names, and no debug file was found for it.")
-        notes = tuple(dict.fromkeys([*layer.notes, *self.notes]))
-        write_index(
-            output, replace(self._image, quality=layer.quality, notes=notes), tables_of(layer, self._image.base)
-        )
+        image = replace(self._image, quality=layer.quality, notes=tuple(dict.fromkeys([*layer.notes, *self.notes])))
+        write_index(output, image, tables_of(layer, image.base))
+
+    def _merge(self, may_read_dwarf: Callable[[], bool]) -> Layer | None:
+        go = self._read_go()
+        whole_go = go if go and go.quality is Quality.LINES_AND_INLINES else None
+        symbols, quality = self._read_symbols(go)
+        layers = self._read_dwarf(symbols, whole_go, may_read_dwarf)
+        if go and not whole_go:  # it has names alone, so DWARF is better
+            layers.append(go)
+        if symbols.aliases:
+            layers.append(symbols.layer(quality))
+        if not layers:
+            return whole_go
+        may_be_go = bool(self._image.ids.go or go) and not whole_go
+        rest = demangled(compact(reduce(overlay, layers)), may_be_go)
+        return overlay(whole_go, rest) if whole_go else rest
 
     @contextmanager
     def _costing_only(self, part: str) -> Iterator[None]:
