@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from grpclib.client import Handler
 from grpclib.const import Status
 from grpclib.exceptions import StreamTerminatedError
 from grpclib.metadata import decode_bin_value, decode_grpc_message, encode_timeout
-from grpclib.protocol import H2Protocol, Stream
+from grpclib.protocol import Stream
 from grpclib.utils import Wrapper
 from h2.errors import ErrorCodes
 from h2.exceptions import ProtocolError
@@ -18,7 +17,7 @@ from h2.exceptions import ProtocolError
 from pipeline.config.otlp import OtlpGrpcExporterConfig, split_address
 from pipeline.ends import Ack, Refused, TooLarge
 from pipeline.otlp.compression import decompress
-from pipeline.otlp.grpc_wire import ALPN, CONTENT_TYPE, EXPORT_METHOD, IncomingMessage, frame, new_connection
+from pipeline.otlp.grpc_wire import ALPN, CONTENT_TYPE, EXPORT_METHOD, ClientConnection, IncomingMessage, frame
 from pipeline.otlp.network_errors import describe
 from pipeline.otlp.protocol import HeaderList, Rejection, TryAgain, read_response, read_retry_delay
 from pipeline.tls import client_context
@@ -43,7 +42,7 @@ class GrpcTransport:
         self.secrets: list[str] = []
         tls = config.tls.model_copy(update={"insecure": False}) if config.uses_tls else None
         self._tls = client_context(tls, ALPN)
-        self._connection: H2Protocol | None = None
+        self._connection: ClientConnection | None = None
         self._connecting = asyncio.Lock()
 
     async def post(self, body: bytes, content_type: str, headers: HeaderList) -> Ack:
@@ -59,20 +58,21 @@ class GrpcTransport:
             is_silent = not finished and (connection.connection.last_data_received or 0) < started
             is_used_up = finished and call.stream.id is None  # a busy stage runs out of stream ids within weeks
             if is_silent or is_used_up:
-                connection.processor.close()
+                connection.is_retired = True
             return await _judge(call.stream, finished)
         finally:
             call.release()
+            connection.close_if_spent()
 
     async def close(self) -> None:
         if self._connection:
             self._connection.processor.close()
 
-    async def _connect(self) -> H2Protocol:
+    async def _connect(self) -> ClientConnection:
         async with self._connecting:
-            if self._connection is None or self._connection.connection.is_closing():
+            if self._connection is None or not self._connection.takes_calls:
                 _, self._connection = await asyncio.get_running_loop().create_connection(
-                    lambda: new_connection(Handler(), client_side=True), *split_address(self.address), ssl=self._tls
+                    ClientConnection, *split_address(self.address), ssl=self._tls
                 )
             return self._connection
 
@@ -93,7 +93,7 @@ class GrpcTransport:
 class _Call:
     """A server may answer and reset the stream while we are still sending, so the answer is judged afterwards."""
 
-    def __init__(self, connection: H2Protocol) -> None:
+    def __init__(self, connection: ClientConnection) -> None:
         self._connection, self._wrapper = connection, Wrapper()
         self._release_stream: Callable[[], None] | None = None
         self.stream = connection.connection.create_stream(wrapper=self._wrapper)

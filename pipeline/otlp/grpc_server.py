@@ -11,7 +11,7 @@ from h2.exceptions import ProtocolError
 
 from pipeline.config.otlp import GrpcListenerConfig, split_address
 from pipeline.ends import Ack
-from pipeline.otlp.grpc_wire import ALPN, CONTENT_TYPE, EXPORT_METHOD, IncomingMessage, frame, new_connection
+from pipeline.otlp.grpc_wire import ALPN, CONTENT_TYPE, EXPORT_METHOD, IncomingMessage, frame, server_connection
 from pipeline.otlp.intake import Gate, Intake, Request, note_rejection
 from pipeline.otlp.protocol import Answer, HeaderList, Rejection, response_for
 from pipeline.tls import server_context
@@ -45,7 +45,7 @@ class _Connection(AbstractHandler):
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self.calls: dict[Stream, asyncio.Task[None]] = {}
-        self.protocol = new_connection(self, client_side=False)
+        self.protocol = server_connection(self)
 
     def accept(self, stream: Stream, headers: HeaderList, release_stream: Callable[[], None]) -> None:
         def forget(_: object) -> None:

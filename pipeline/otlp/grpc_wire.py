@@ -4,11 +4,15 @@ We frame messages ourselves because no Python gRPC library reads zstd, and a Col
 refused for its compression.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
+from typing import Any
 
+from grpclib.client import Handler
 from grpclib.config import Configuration
 from grpclib.protocol import AbstractHandler, H2Protocol, Stream
 from h2.config import H2Configuration
+from hyperframe.frame import GoAwayFrame
 
 from pipeline.otlp.protocol import Answer, Rejection
 
@@ -18,9 +22,38 @@ ALPN = ("h2",)
 _CHUNK_BYTES = 256 << 10
 
 
-def new_connection(handler: AbstractHandler, *, client_side: bool) -> H2Protocol:
-    settings = Configuration().__for_client__() if client_side else Configuration().__for_server__()
-    return H2Protocol(handler, settings, H2Configuration(client_side=client_side, header_encoding="latin-1"))
+def server_connection(handler: AbstractHandler) -> H2Protocol:
+    http2 = H2Configuration(client_side=False, header_encoding="latin-1")
+    return H2Protocol(handler, Configuration().__for_server__(), http2)
+
+
+class ClientConnection(H2Protocol):
+    """Lets calls finish when the server retires the connection. h2 would end them, and their batches would go twice."""
+
+    def __init__(self) -> None:
+        super().__init__(Handler(), Configuration().__for_client__(), H2Configuration(header_encoding="latin-1"))
+        self.is_retired = False
+
+    @property
+    def takes_calls(self) -> bool:
+        return not (self.is_retired or self.connection.is_closing())
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.connection._connection._frame_dispatch_table[GoAwayFrame] = self._retire
+
+    def close_if_spent(self) -> None:
+        if self.is_retired and not self.processor.streams:
+            self.processor.close()
+
+    def _retire(self, goaway: GoAwayFrame) -> tuple[list[Any], list[Any]]:
+        """Returns no frames to send and no events, in the form of h2's own handlers."""
+        self.is_retired = True
+        for number, stream in self.processor.streams.items():
+            if number > goaway.last_stream_id:
+                stream.__terminated__("the server never saw this call")
+        asyncio.get_running_loop().call_soon(self.close_if_spent)
+        return [], []
 
 
 def frame(message: bytes, *, compressed: bool = False) -> bytes:

@@ -101,11 +101,13 @@ async def http_backend(*replies, port=0, tls=None, **options):
 
 
 @asynccontextmanager
-async def grpc_backend(*replies, port=0, credentials=None, limit=4 << 20, **options):
+async def grpc_backend(*replies, port=0, credentials=None, limit=4 << 20, retires=False, **options):
+    """One that `retires` ends each connection gracefully while a call is still running on it."""
     backend = Backend(list(replies), **options)
 
     async def export(body, context):
         reply = backend.answer(body, context.invocation_metadata())
+        await asyncio.sleep(0.5 * retires)
         if reply.status is None:
             return _success(reply)
         status = Status()
@@ -115,7 +117,8 @@ async def grpc_backend(*replies, port=0, credentials=None, limit=4 << 20, **opti
         return await context.abort(code, reply.message, (("grpc-status-details-bin", status.SerializeToString()),))
 
     handlers = grpc.method_handlers_generic_handler(SERVICE, {"Export": grpc.unary_unary_rpc_method_handler(export)})
-    server = grpc.aio.server(handlers=[handlers], options=[("grpc.max_receive_message_length", limit)])
+    settings = [("grpc.max_receive_message_length", limit)] + [("grpc.max_connection_age_ms", 200)] * retires
+    server = grpc.aio.server(handlers=[handlers], options=settings)
     address = f"127.0.0.1:{port}"
     backend.port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     await server.start()

@@ -107,6 +107,13 @@ async def test_a_partial_success_is_reported_and_not_retried(transport, caplog):
     assert REGISTRY.get_sample_value("otlp_symbolizer_rejected_profiles_total") == before + 2
 
 
+async def test_a_call_outlives_its_connections_retirement_and_is_not_sent_twice():
+    async with grpc_backend(retires=True) as backend, exporting("grpc", backend.port) as exporter:
+        for _ in range(2):
+            assert await asyncio.wait_for(exporter.send(RECORD), 60) == Ack()
+    assert len(backend.requests) == 2
+
+
 async def test_a_grpc_connection_with_no_stream_ids_left_is_replaced():
     async with grpc_backend() as backend, exporting("grpc", backend.port) as exporter:
         await exporter.send(RECORD)
