@@ -22,6 +22,7 @@ class TelemetryConfig(Section):
     endpoint: str = "127.0.0.1:8888"
     """Where /metrics, /healthz, /readyz and /executables are served, as host:port. Empty turns them off."""
     logs: LogsConfig = Field(default_factory=LogsConfig)
+    """What is written to standard error, and how."""
 
     @field_validator("endpoint")
     @classmethod
