@@ -6,13 +6,11 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator
-from functools import cache
 from typing import Any, NamedTuple
 
 import zstandard
-from elftools.construct import ConstructError
+from elftools.elf import enums
 from elftools.elf.constants import P_FLAGS, SH_FLAGS
-from elftools.elf.structs import ELFStructs
 
 from symbolizer.elf.errors import MalformedFile, NotElf, TruncatedFile
 
@@ -24,6 +22,15 @@ _INDEX_IS_ELSEWHERE = 0xFFFF  # SHN_XINDEX
 _LONGEST_SECTION_NAME = 256
 _ZDEBUG_HEADER = struct.Struct(">4sQ")
 _CHUNK = 1 << 18
+
+# By pointer size. Each skips the fields that we do not use.
+_FILE_HEADER = {4: struct.Struct("<16xHH8xII8xH2xHH"), 8: struct.Struct("<16xHH12xQQ8xH2xHH")}
+_PROGRAM_HEADER = {4: struct.Struct("<III4xIIII"), 8: struct.Struct("<IIQQ8xQQQ")}
+_SECTION_HEADER = {4: struct.Struct("<7I4xI4x"), 8: struct.Struct("<II4QI4xQ8x")}
+_FILE_TYPES, _MACHINES, _SEGMENT_TYPES, _SECTION_TYPES = (
+    {number: name for name, number in names.items()}
+    for names in (enums.ENUM_E_TYPE, enums.ENUM_E_MACHINE, enums.ENUM_P_TYPE_BASE, enums.ENUM_SH_TYPE_BASE)
+)
 
 
 class Section(NamedTuple):
@@ -62,7 +69,7 @@ class ProgramHeader(NamedTuple):
 class ElfFile:
     """A little-endian ELF file. Construction raises MalformedFile, as does reading a damaged section.
 
-    pyelftools decodes the headers, but its own ELFFile gives up on a whole file for one bad section.
+    pyelftools' ELFFile gives up on a whole file for one bad section, and is too slow to scan large directories.
     """
 
     def __init__(self, data: bytes | mmap.mmap, with_sections: bool = True) -> None:
@@ -74,16 +81,14 @@ class ElfFile:
         if data[4] not in (1, 2) or data[5] != 1:
             raise NotElf("it is not a little-endian ELF file")
         self.pointer_size = 4 * data[4]
-        self.structs = _structs(8 * self.pointer_size)
-        header = self._parse(self.structs.Elf_Ehdr, 0)
-        self.type: str = str(header.e_type)  # ET_EXEC, ET_DYN
-        self.machine: str = str(header.e_machine)  # EM_X86_64, EM_AARCH64
-        self.segments = [
-            ProgramHeader(h.p_type, h.p_flags, h.p_vaddr, h.p_offset, h.p_filesz, h.p_memsz, h.p_align)
-            for h in self._parse_table(self.structs.Elf_Phdr, header.e_phoff, header.e_phnum)
-        ]
-        self.sections = self._read_sections(header) if with_sections else []  # `sstrip` leaves none
-        self._sections_end = header.e_shoff + len(self.sections) * header.e_shentsize
+        header = _FILE_HEADER[self.pointer_size].unpack_from(data)
+        kind, machine, segments_at, sections_at, segment_count, section_count, names_index = header
+        self.type = _FILE_TYPES.get(kind, str(kind))  # ET_EXEC, ET_DYN
+        self.machine = _MACHINES.get(machine, str(machine))  # EM_X86_64, EM_AARCH64
+        self.segments = self._read_segments(segments_at, segment_count)
+        # `sstrip` leaves none.
+        self.sections = self._read_sections(sections_at, section_count, names_index) if with_sections else []
+        self._sections_end = sections_at + len(self.sections) * _SECTION_HEADER[self.pointer_size].size
 
     @classmethod
     def open(cls, path: str | os.PathLike[str], with_sections: bool = True) -> "ElfFile":
@@ -177,43 +182,35 @@ class ElfFile:
             raise MalformedFile(f"{section.name} is compressed by unknown method {method}")
         return size, _INFLATERS[method](stored[header.size :])
 
-    def _parse(self, layout: Any, offset: int) -> Any:
-        if (end := offset + layout.sizeof()) > len(self.data):
+    def _read_table(self, layout: struct.Struct, offset: int, count: int) -> list[tuple[Any, ...]]:
+        if not offset or not count:
+            return []
+        if (end := offset + count * layout.size) > len(self.data):
             raise TruncatedFile(f"it has {len(self.data)} bytes, and its headers reach to {end}")
-        try:
-            return layout.parse(self.data[offset:end])
-        except ConstructError as error:
-            raise MalformedFile(f"the header at offset {offset} is unreadable") from error
+        return list(layout.iter_unpack(self.data[offset:end]))
 
-    def _parse_table(self, layout: Any, offset: int, count: int) -> list[Any]:
-        size = layout.sizeof()
-        return [self._parse(layout, at) for at in range(offset, offset + count * size, size)] if offset else []
-
-    def _read_sections(self, header: Any) -> list[Section]:
-        layout, count, names_index = self.structs.Elf_Shdr, header.e_shnum, header.e_shstrndx
-        if header.e_shoff and (not count or names_index == _INDEX_IS_ELSEWHERE):
-            first = self._parse(layout, header.e_shoff)
-            count = count or first.sh_size
-            names_index = first.sh_link if names_index == _INDEX_IS_ELSEWHERE else names_index
-        headers = self._parse_table(layout, header.e_shoff, count)
-        names_at = headers[names_index].sh_offset if 0 < names_index < len(headers) else len(self.data)
-
-        def name_of(section: Any) -> str:
-            at = min(names_at + section.sh_name, len(self.data))
-            return self.data[at : at + _LONGEST_SECTION_NAME].partition(b"\0")[0].decode(errors="replace")
-
+    def _read_segments(self, table_at: int, count: int) -> list[ProgramHeader]:
+        rows = self._read_table(_PROGRAM_HEADER[self.pointer_size], table_at, count)
+        if self.pointer_size == 4:  # the flags come later there
+            rows = [(kind, flags, *place, alignment) for kind, *place, flags, alignment in rows]
         return [
-            Section(name_of(h), h.sh_type, h.sh_flags, h.sh_addr, h.sh_offset, h.sh_size, h.sh_link, h.sh_addralign)
-            for h in headers
+            ProgramHeader(_SEGMENT_TYPES.get(kind, kind), flags, address, offset, *sizes)
+            for kind, flags, offset, address, *sizes in rows
         ]
 
+    def _read_sections(self, table_at: int, count: int, names_index: int) -> list[Section]:
+        layout = _SECTION_HEADER[self.pointer_size]
+        if table_at and (not count or names_index == _INDEX_IS_ELSEWHERE):
+            *_, size, link, _ = self._read_table(layout, table_at, 1)[0]
+            count, names_index = count or size, link if names_index == _INDEX_IS_ELSEWHERE else names_index
+        rows = self._read_table(layout, table_at, count)
+        names_at = Section(*rows[names_index]).offset if 0 < names_index < len(rows) else len(self.data)
 
-@cache
-def _structs(bits: int) -> Any:
-    structs: Any = ELFStructs(little_endian=True, elfclass=bits)
-    structs.create_basic_structs()
-    structs.create_advanced_structs()
-    return structs
+        def name_at(offset: int) -> str:
+            at = min(names_at + offset, len(self.data))
+            return self.data[at : at + _LONGEST_SECTION_NAME].partition(b"\0")[0].decode(errors="replace")
+
+        return [Section(name_at(name), _SECTION_TYPES.get(kind, kind), *rest) for name, kind, *rest in rows]
 
 
 def _inflate_zlib(stored: memoryview) -> Iterator[bytes]:
