@@ -1,32 +1,40 @@
-"""What each file of a directory is, by path and by id. It is kept in the cache, so that no file is read twice."""
+"""What each file of a directory is, by path and by id. It is kept in the cache, so that no file is read twice.
+
+A listing stays text until its file is asked for. As objects, 50,000 would take seconds to load and twice the memory.
+"""
 
 import dataclasses
+import json
+import zlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from symbolizer.cache import DiskCache, Shelf, key_of, mark_used
 from symbolizer.facts import Defect, FileFacts, Unusable
 from symbolizer.identity import REDACTED
 from symbolizer.sources.tree import Signature
 
+_CONTENT: TypeAdapter[FileFacts | Unusable] = TypeAdapter(FileFacts | Unusable)
+
 
 class Listing(NamedTuple):
     signature: Signature
-    content: FileFacts | Unusable
+    text: str  # its content, as JSON
+    ids: tuple[str, ...]  # what it is found by
+    is_unreadable: bool = False
+
+    @classmethod
+    def of(cls, signature: Signature, content: FileFacts | Unusable) -> Self:
+        text = json.dumps(_CONTENT.dump_python(content, exclude_defaults=True), separators=(",", ":"))
+        units = content.split_units if isinstance(content, FileFacts) else ()
+        ids = tuple(value for value in (*(content.ids or ()), *units) if value and value != REDACTED)
+        return cls(signature, text, ids, isinstance(content, Unusable) and content.defect is Defect.UNREADABLE)
 
     @property
-    def ids(self) -> list[str]:
-        units = self.content.split_units if isinstance(self.content, FileFacts) else ()
-        return [value for value in (*(self.content.ids or ()), *units) if value and value != REDACTED]
-
-    @property
-    def is_unreadable(self) -> bool:
-        return isinstance(self.content, Unusable) and self.content.defect is Defect.UNREADABLE
-
-
-_LISTING = TypeAdapter(Listing)
+    def content(self) -> FileFacts | Unusable:
+        return _CONTENT.validate_python(json.loads(self.text))
 
 
 class Catalog:
@@ -39,37 +47,45 @@ class Catalog:
     def under(self, ids: Iterable[str]) -> dict[str, Listing]:
         return {path: self.listings[path] for value in ids for path in self._paths.get(value, ())}
 
-    def put(self, path: str, listing: Listing | None) -> list[str]:
+    def put(self, path: str, listing: Listing | None) -> tuple[str, ...]:
         """Replaces or removes a file's listing. Returns the ids that this touches."""
         before = self.listings.pop(path, None)
-        touched = before.ids if before else []
-        for value in touched:
+        old_ids, new_ids = before.ids if before else (), listing.ids if listing else ()
+        for value in old_ids:
             self._paths[value].remove(path)
             if not self._paths[value]:
                 del self._paths[value]
         if listing:
             self.listings[path] = listing
-            for value in listing.ids:
-                self._paths.setdefault(value, []).append(path)
-                touched.append(value)
-        return touched
+        for value in new_ids:
+            self._paths.setdefault(value, []).append(path)
+        return old_ids + new_ids
 
     def load(self) -> None:
-        """Blocks. What is damaged is left out, and so read again."""
-        saved = self._cache.read_json(Shelf.CATALOGS, self._key)
-        while isinstance(saved, dict) and saved:
-            path, listing = saved.popitem()
-            try:
-                self.put(path, _LISTING.validate_python(listing))
-            except ValidationError:
-                continue
+        """Blocks. After any damage the files are all read again."""
+        try:
+            checksum, rows = self._cache.read_json(Shelf.CATALOGS, self._key)
+            if checksum != _checksum(rows):
+                return
+        except (TypeError, ValueError):
+            return
+        while rows:
+            path, signature, text, *ids = rows.pop()
+            self.put(path, Listing(signature, text, tuple(ids)))
 
     def save(self) -> None:
         """Blocks. Raises OSError."""
-        listings = self.listings.copy()
-        readable = {path: listing for path, listing in listings.items() if not listing.is_unreadable}
-        self._cache.write_json(Shelf.CATALOGS, self._key, readable)
+        readable = ((path, listing) for path, listing in self.listings.copy().items() if not listing.is_unreadable)
+        rows = [(path, listing.signature, listing.text, *listing.ids) for path, listing in readable]
+        self._cache.write_json(Shelf.CATALOGS, self._key, [_checksum(rows), rows])
 
     def keep(self) -> None:
         """Blocks. Tells the cache that the saved catalog is still in use."""
         mark_used(self._cache.path(Shelf.CATALOGS, self._key))
+
+
+def _checksum(rows: Iterable[Iterable[str]]) -> int:
+    checksum = 0
+    for row in rows:
+        checksum = zlib.crc32("\0".join(row).encode(errors="surrogatepass"), checksum)
+    return checksum

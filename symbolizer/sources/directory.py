@@ -14,7 +14,7 @@ from symbolizer.identity import ExecutableId
 from symbolizer.reasons import Reason
 from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceContext, SourceUnavailable
 from symbolizer.sources.catalog import Catalog, Listing
-from symbolizer.sources.tree import Signature, Tree, signature_of
+from symbolizer.sources.tree import Signature, Tree, signature_of, size_of
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ class DirectorySource(Source):
         return Path(offer.location)
 
     async def still_holds(self, offer: Offer) -> bool:
-        if _revision(await asyncio.to_thread(signature_of, offer.location)) == offer.revision:
+        if await asyncio.to_thread(signature_of, offer.location) == offer.revision:
             return True
         self._suspects.add(offer.location)
         self._demand_a_poll()
@@ -81,10 +81,10 @@ class DirectorySource(Source):
         return [self._finding(path, listing) for path, listing in found.items()]
 
     def _finding(self, path: str, listing: Listing) -> Offer | Rejection:
-        signature, content = listing
+        content = listing.content
         if not isinstance(content, FileFacts):
             return Rejection(Reason.MALFORMED, f"{path}: {content.detail}")
-        return Offer(content, path, signature.size, revision=_revision(signature))
+        return Offer(content, path, size_of(listing.signature), revision=listing.signature)
 
     def _demand_a_poll(self) -> None:
         self._up_to_date.clear()
@@ -120,7 +120,9 @@ class DirectorySource(Source):
             log.info("Reading the ids of %d new files in %s", len(self._unread), self.name)
         while batch := list(self._unread.items())[:_FILES_A_CHILD]:
             contents = await child.inspect_files([Path(path) for path, _ in batch])
-            self._record((path, Listing(seen, content)) for (path, seen), content in zip(batch, contents, strict=True))
+            self._record(
+                (path, Listing.of(seen, content)) for (path, seen), content in zip(batch, contents, strict=True)
+            )
             await self._save_now_and_then()
 
     def _poll(self, suspects: set[str]) -> list[tuple[str, Listing | None]]:
@@ -138,7 +140,7 @@ class DirectorySource(Source):
             elif _may_be_elf(path):
                 self._unread[path] = signature
             else:
-                settled.append((path, Listing(signature, _NOT_ELF)))
+                settled.append((path, Listing.of(signature, _NOT_ELF)))
         self._poll_cost = time.thread_time() - began
         return settled
 
@@ -175,7 +177,3 @@ def _may_be_elf(path: str) -> bool:
             return file.read(4) == b"\x7fELF"
     except OSError:
         return True  # the child says what is wrong
-
-
-def _revision(signature: Signature | None) -> str:
-    return "-".join(map(str, signature or ()))

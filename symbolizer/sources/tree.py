@@ -5,7 +5,7 @@ import stat
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NewType
 
 # Writing into an existing file does not change its directory, so files are visited too: those that changed lately
 # at every poll, and the rest in turn.
@@ -15,17 +15,8 @@ _KERNEL_TREES = ("/proc/", "/sys/", "/dev/")
 _COARSEST_CLOCK_NS = 2_000_000_000
 
 
-class Signature(NamedTuple):
-    size: int
-    modified: int
-    changed: int
-    inode: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Signature":
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-
-
+# A file's size, times and inode, which change with its content. One string takes half the memory of four numbers.
+Signature = NewType("Signature", str)
 Changes = dict[str, Signature | None]  # None for a file that left
 
 
@@ -35,7 +26,17 @@ def signature_of(path: str) -> Signature | None:
         status = os.stat(path)
     except OSError:
         return None
-    return Signature.of(status) if stat.S_ISREG(status.st_mode) else None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return Signature(f"{status.st_size} {status.st_ctime_ns} {status.st_mtime_ns} {status.st_ino}")
+
+
+def size_of(signature: Signature) -> int:
+    return int(signature.split()[0])
+
+
+def _changed_at(signature: Signature) -> int:
+    return int(signature.split()[1])
 
 
 @dataclass(slots=True)
@@ -134,7 +135,7 @@ class Tree:
 
     def _visit_some_files(self) -> None:
         long_ago = time.time_ns() - _LATELY_SECONDS * 10**9
-        changed = {path: found.changed for path in self._lately if (found := self._files.get(path))}
+        changed = {path: _changed_at(found) for path in self._lately if (found := self._files.get(path))}
         newest = sorted(changed, key=changed.__getitem__)[-_FILES_A_POLL:]
         self._lately = dict.fromkeys(path for path in newest if changed[path] > long_ago)
         if not self._turns:
