@@ -100,9 +100,9 @@ def flip_a_name(content):
         (Shelf.INDEXES, lambda content: content[:8] + bytes(4) + content[12:], 1),
         (Shelf.POINTERS, lambda content: b'{"key": "../../x"}', 0),
         (Shelf.CATALOGS, lambda content: content[:50], 0),
-        (Shelf.CATALOGS, lambda content: content.replace(b'"role"', b'"other"'), 0),
+        (Shelf.CATALOGS, lambda content: content.replace(b"role", b"rule"), 0),
     ],
-    ids=["changed byte", "cut short", "older builder", "bad pointer", "cut catalog", "foreign catalog"],
+    ids=["changed byte", "cut short", "older builder", "bad pointer", "cut catalog", "changed catalog"],
 )
 async def test_what_is_damaged_or_outdated_is_made_again(new_pool, symbols, cache, shelf, damage, builds):
     program = c_program("alpha")
