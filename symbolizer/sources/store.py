@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from itertools import islice
 from pathlib import Path
 
-from symbolizer.identity import REDACTED, ExecutableId
+from symbolizer.identity import ExecutableId
 from symbolizer.reasons import Reason
 from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceUnavailable
 from symbolizer.store import layout
@@ -30,8 +30,6 @@ class StoreSource(Source):
         self.takes_indexes = share_indexes
 
     def understood(self, ids: ExecutableId) -> ExecutableId:
-        if ids.go == REDACTED and ids.htlhash:
-            return ExecutableId(htlhash=ids.htlhash)
         return ids if layout.id_prefixes(ids) else ExecutableId()
 
     async def find(self, ids: ExecutableId, new_file: NewFile | None = None) -> Findings:

@@ -26,8 +26,15 @@ _PART = 8 << 20
 # obstore quotes URLs and whole response bodies, which can hold signatures and tokens. Only these parts are repeated.
 _STATUS = re.compile(r"status(?: code)?:? (\d{3}\b(?: [A-Z][A-Za-z]*)*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
-_CAUSE = re.compile(r'message: "([A-Z][a-z /-]+)"|(failed to lookup address|InvalidCertificate|timed out|TimedOut)')
-_PLAINER = {"TimedOut": "timed out", "InvalidCertificate": "its certificate is not trusted: see the option `ca_file`"}
+_SYSTEM_ERROR = re.compile(r'message: "([A-Z][a-z /-]+)"')
+# Causes that asking again at once cannot cure.
+_LASTING_CAUSES = {
+    "timed out": "timed out",
+    "TimedOut": "timed out",
+    "failed to lookup address": "its host name does not resolve",
+    "InvalidCertificate": "its certificate is not trusted: see the option `ca_file`",
+    "incorrectly configured region": "the bucket is in another region: set AWS_REGION or the option `region`",
+}
 _CREDENTIAL_ENDPOINT = re.compile(r"169\.254\.|metadata\.google|/token\b|//sts\.")
 
 
@@ -126,13 +133,15 @@ def _connect(url: str, cloud: dict[str, str], client: dict[str, str], patient: b
 
 def _explain(error: Exception) -> SourceUnavailable:
     text = str(error)
-    status, code, cause = _STATUS.search(text), _CODE.search(text), _CAUSE.search(text)
-    if status:
+    if status := _STATUS.search(text):
+        code = _CODE.search(text)
         said = f"it answered {status[1]}" + (f" ({code[1]})" if code else "")
         is_passing = status[1].startswith(("5", "429"))
+    elif lasting := [plain for phrase, plain in _LASTING_CAUSES.items() if phrase in text]:
+        said, is_passing = lasting[0], False
     else:
-        said = _PLAINER.get(cause[0], (cause[1] or cause[2]).lower()) if cause else "the request failed"
-        is_passing = said != "timed out"
+        cause = _SYSTEM_ERROR.search(text)
+        said, is_passing = cause[1].lower() if cause else "the request failed", True
     if _CREDENTIAL_ENDPOINT.search(text):
         return SourceUnavailable(f"no credentials were set, and none could be fetched: {said}", retry_at_once=False)
     if said.startswith(("it answered 401", "it answered 403")):

@@ -8,6 +8,9 @@ import re
 import subprocess
 import tarfile
 import tempfile
+import threading
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 
 from symbolizer.identity import ExecutableId
 from symbolizer.index.resolve import resolve
@@ -36,6 +39,11 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
+def htlhash(path):
+    data = path.read_bytes()
+    return sha256(data[:4096] + data[-4096:] + len(data).to_bytes(8, "big"))[:32]
+
+
 class Program:
     """One C program: whole, stripped, and as a debug file. Its ids are worked out without our own code."""
 
@@ -44,15 +52,11 @@ class Program:
         directory.mkdir(exist_ok=True)
         (directory / "app.c").write_text(SOURCE)
         run("gcc", "-O2", "-g", "-fcf-protection=none", "-Wl,--build-id", *flags, "app.c", "-o", "full", cwd=directory)
-        self.split()
-        self.address = int(re.search(r"(\w+) T total", run("nm", self.full))[1], 16)
-        self.gnu = "".join(re.findall(r"Build ID: (\w+)", run("readelf", "-n", self.full)))
-        data = self.stripped.read_bytes()
-        self.htlhash = sha256(data[:4096] + data[-4096:] + len(data).to_bytes(8, "big"))[:32]
-
-    def split(self):
         run("objcopy", "--only-keep-debug", self.full, self.debug)
         run("strip", self.full, "-o", self.stripped)
+        self.address = int(re.search(r"(\w+) T total", run("nm", self.full))[1], 16)
+        self.gnu = "".join(re.findall(r"Build ID: (\w+)", run("readelf", "-n", self.full)))
+        self.htlhash = htlhash(self.stripped)
 
 
 async def look_up(url, ids, address, options=None, share_indexes=False):
@@ -116,3 +120,14 @@ def stored_files(directory):
 
 def digests(*paths):
     return {sha256(path.read_bytes()) for path in paths}
+
+
+@contextmanager
+def serving(handler):
+    """The host and port of an HTTP server on loopback."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -5,9 +5,8 @@ import json
 import os
 import socket
 import subprocess
-import threading
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
@@ -15,7 +14,7 @@ from symbolizer.upload.credentials import Login, RegistryError, find_login
 from symbolizer.upload.images import DEFAULT_PLATFORMS, ImageReader
 from symbolizer.upload.registry import Reference, parse_reference
 from symbolizer.upload.unpack import Copy, Unpacker
-from tests.store.samples import WITH_INLINES, descriptor, digests, names_in, oci_image, sha256
+from tests.store.samples import WITH_INLINES, descriptor, digests, names_in, oci_image, serving, sha256
 from tests.support.s3 import free_ports, wait_until_serving
 from tests.support.tools import cli, need
 
@@ -176,11 +175,8 @@ def front(registry):
             self.end_headers()
             self.wfile.write(body)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Front) as server:
-        host = f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever).start()
+    with serving(Front) as host:
         yield host
-        server.shutdown()
 
 
 @pytest.mark.parametrize("entry", [{"auth": AUTH}, {"identitytoken": "identity"}])

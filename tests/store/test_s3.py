@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+from http.server import BaseHTTPRequestHandler
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
@@ -11,7 +13,7 @@ from symbolizer.reasons import Reason
 from symbolizer.sources.base import SourceUnavailable
 from symbolizer.sources.store import StoreSource
 from symbolizer.store.client import Store
-from tests.store.samples import WITH_INLINES, look_up, names_in
+from tests.store.samples import WITH_INLINES, look_up, names_in, serving
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, free_ports
 from tests.support.tools import cli
 
@@ -98,6 +100,66 @@ async def test_each_cloud_says_plainly_that_its_server_is_down(url, endpoint, op
 
     with pytest.raises(SourceUnavailable, match=r"^connection refused$"):
         await source.find(ExecutableId("01"))
+
+
+@pytest.fixture
+def gcs_stand_in():
+    """The four requests of GCS's XML API that we make."""
+    objects = {}
+
+    class Bucket(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            objects[self.key()] = self.rfile.read(int(self.headers["Content-Length"]))
+            self.answer(b"")
+
+        def do_GET(self):
+            if not (prefix := parse_qs(urlsplit(self.path).query).get("prefix")):
+                return self.answer(objects.get(self.key()))
+            entry = "<Contents><Key>{}</Key><Size>{}</Size><LastModified>2026-01-01T00:00:00Z</LastModified></Contents>"
+            entries = "".join(entry.format(key, len(objects[key])) for key in objects if key.startswith(prefix[0]))
+            return self.answer(f"<ListBucketResult>{entries}</ListBucketResult>".encode())
+
+        do_HEAD = do_GET
+
+        def key(self):
+            return unquote(self.path.removeprefix("/bucket/"))
+
+        def answer(self, body):
+            self.send_response(404 if body is None else 200)
+            self.send_header("Content-Length", len(body or b""))
+            self.send_header("ETag", '"1"')
+            self.send_header("Last-Modified", self.date_time_string())
+            self.end_headers()
+            self.wfile.write(body if body and self.command == "GET" else b"")
+
+    with serving(Bucket) as host:
+        yield {"base_url": f"http://{host}", "service_account_key": json.dumps(GCS_KEY)}
+
+
+async def test_an_upload_to_gcs_is_found(gcs_stand_in, program):
+    options = [f"--option={key}={value}" for key, value in gcs_stand_in.items()]
+
+    done = cli("upload", program.debug, "--store", "gs://bucket/prod", *options)
+
+    assert done.returncode == 0, done.stderr
+    assert await names_in("gs://bucket/prod", program, gcs_stand_in) == WITH_INLINES
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "is_passing"),
+    [(301, "in another region", False), (503, r"^it answered 503 Service Unavailable \(SlowDown\)$", True)],
+)
+async def test_an_error_is_explained_and_its_body_is_not_repeated(status, said, is_passing):
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(b"<Error><Code>SlowDown</Code><Token>hunter2</Token></Error>")
+
+    with serving(Refusing) as host, pytest.raises(SourceUnavailable, match=said) as raised:
+        await Store("s3://bucket", KEYS | {"endpoint": f"http://{host}"}).read("key")
+
+    assert raised.value.retry_at_once is is_passing
 
 
 async def test_a_server_that_never_answers_times_out():

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import shutil
 import subprocess
 
@@ -9,7 +10,18 @@ import pytest
 
 from symbolizer.identity import ExecutableId
 from symbolizer.reasons import Reason
-from tests.store.samples import WITH_INLINES, Program, digests, look_up, names_in, oci_layout, run, stored_files, tar
+from tests.store.samples import (
+    WITH_INLINES,
+    Program,
+    digests,
+    htlhash,
+    look_up,
+    names_in,
+    oci_layout,
+    run,
+    stored_files,
+    tar,
+)
 from tests.support.tools import COMMAND, cli
 
 
@@ -74,6 +86,24 @@ async def test_two_programs_with_one_id_show_as_a_collision(store, tmp_path):
 
     assert done.stdout.count("a different program in the store has the same build id") == 2
     assert (await look_up(store, ExecutableId(first.gnu), first.address))[0] is Reason.AMBIGUOUS_ID
+
+
+async def test_two_programs_that_bazel_built_each_get_their_own_names(store, tmp_path):
+    binaries = {}
+    for name in ("first", "second"):
+        (tmp_path / "main.go").write_text(
+            f"package main\n//go:noinline\nfunc {name}() {{}}\nfunc main() {{ {name}() }}"
+        )
+        run("go", "build", "-ldflags=-w -buildid=redacted", "-o", name, "main.go", cwd=tmp_path)
+        binaries[name] = tmp_path / name
+
+    assert upload(*binaries.values(), store=store).stdout.count("its Go id is redacted") == 2
+
+    for name, binary in binaries.items():
+        address = int(re.search(rf"(\w+) T main\.{name}", run("nm", binary))[1], 16)
+        ids = ExecutableId(re.search(r"Build ID: (\w{40})", run("readelf", "-n", binary))[1], "redacted")
+        assert (await look_up(store, ids._replace(htlhash=htlhash(binary)), address))[0] == [f"main.{name}"]
+    assert (await look_up(store, ids, address))[0] is Reason.AMBIGUOUS_ID
 
 
 async def test_a_dwz_file_is_asked_for_and_then_joined(store, tmp_path):
@@ -150,6 +180,13 @@ def test_each_bad_input_is_named_and_the_others_are_uploaded(program, store, tmp
     assert f"{anonymous}: it has no build id" in done.stderr
     assert "docker://host.test/app: it is not an image reference" in done.stderr
     assert stored_files(tmp_path / "store") == digests(program.full)
+
+
+def test_a_store_that_cannot_be_written_ends_the_run_with_the_cause(program, store, tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store" / "v1").write_text("in the way")
+
+    assert upload(program.full, store=store, status=1).stderr.endswith(f"{store}: not a directory\n")
 
 
 def test_finding_nothing_at_all_fails(store, tmp_path):
