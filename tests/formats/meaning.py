@@ -140,3 +140,15 @@ def older_batch():
 
 def framed(messages):
     return b"".join(len(message).to_bytes(4) + message for message in messages)
+
+
+def typed(name, unit="count", period_type="cpu", frames=("f",), **sample):
+    """One sample of this type, whose one location has these frames."""
+    batch = Builder()
+    batch.process([batch.location(batch.mapping(), 1, frames=[frame(name) for name in frames])])
+    profile = batch.data.resource_profiles[0].scope_profiles[0].profiles[0]
+    profile.sample_type.type_strindex, profile.sample_type.unit_strindex = batch.string(name), batch.string(unit)
+    profile.period_type.type_strindex = batch.string(period_type)
+    del profile.samples[0]
+    profile.samples.add(stack_index=1, **sample)
+    return batch.bytes()

@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 from stages.formats.flamegraph import to_html
 from stages.formats.merged import Merged
 from symbolizer.identity import ExecutableId
-from tests.formats.test_merged import typed
+from tests.formats.meaning import typed
 from tests.support.batches import Builder, frame
 from tests.support.tools import need
 

@@ -12,7 +12,7 @@ from stages.formats.merged import Merged
 from stages.formats.pprof_reader import from_pprof
 from stages.formats.pprof_schema import Pprof
 from stages.formats.pprof_writer import to_pprof
-from tests.formats.meaning import Meaning, rich_batch
+from tests.formats.meaning import Meaning, rich_batch, typed
 from tests.support.batches import Builder, frame, frames_of
 from tests.support.tools import need
 
@@ -22,17 +22,6 @@ def merge(*messages):
     for message in messages:
         merged.add(message)
     return merged
-
-
-def typed(name, unit="count", period_type="cpu", frames=("f",), **sample):
-    batch = Builder()
-    batch.process([batch.location(batch.mapping(), 1, frames=[frame(name) for name in frames])])
-    profile = batch.data.resource_profiles[0].scope_profiles[0].profiles[0]
-    profile.sample_type.type_strindex, profile.sample_type.unit_strindex = batch.string(name), batch.string(unit)
-    profile.period_type.type_strindex = batch.string(period_type)
-    del profile.samples[0]
-    profile.samples.add(stack_index=1, **sample)
-    return batch.bytes()
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from pipeline.replay.files import refuse_to_overwrite
 from pipeline.replay.options import parse_bound, parse_time
 from pipeline.replay.output import open_output
 from stages.full.decoder import profiles_of
-from tests.formats.meaning import edit, framed, in_revision, older_batch
+from tests.formats.meaning import edit, framed, in_revision, older_batch, typed
 from tests.support.kafka import eventually
 from tests.support.tools import COMMAND, cli
 
@@ -90,6 +90,13 @@ def test_filters(replay, tmp_path, demo_batches):
     assert sorted(timestamps(batches(tmp_path / "out"))) == [time for time in times if since <= time // 10**9 < until]
     assert "thumbnailer" not in said  # its symbols were never asked for
     assert "No sample of 8 batches passed" in replay(PROFILES, "--service", "none", "--output", "out").stderr
+
+
+def test_folded_stacks_hold_one_sample_type_and_name_the_others(replay, tmp_path):
+    (tmp_path / "in").write_bytes(framed([typed("off_cpu", values=[500]), typed("samples", values=[3])]))
+    result = replay("in", "--format", "folded", "--output", "-")
+    assert (result.stdout, "--sample-type: off_cpu" in result.stderr) == ("f 3\n", True)
+    assert replay("in", "--format", "folded", "--sample-type", "off_cpu", "--output", "-").stdout == "f 500\n"
 
 
 def test_the_flame_graph_is_told_why_frames_are_unnamed(replay):

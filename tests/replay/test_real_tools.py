@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import urllib.request
 
+import pytest
 import zstandard
 from google.protobuf import json_format
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
@@ -89,6 +90,7 @@ def go(*arguments, **options):
     return result.stdout + result.stderr
 
 
+@pytest.mark.timeout(1800)  # a profile makes Go compile its whole library again
 def test_go_inlines_hot_calls_from_a_profile_of_the_stripped_binary(replay, tmp_path):
     source = shutil.copytree(DIRECTORY / "src/checkout", tmp_path / "checkout")
     replay(PROFILES, "--executable", "checkout", "--format", "pprof", "--output", source / "default.pgo")

@@ -83,7 +83,7 @@ def test_a_prefix_and_an_object_in_s3(replay, tmp_path, demo_batches, named):
     objects = {"day/9": framed(demo_batches[:4]), "day/10.gz": gzip.compress(framed(demo_batches[4:])), "days": b"no"}
     with S3Server() as s3:
         for key, content in objects.items():
-            run(Store(s3.url("archive"), s3.options).write(key, content))
+            run(Store(s3.url("archive"), s3.options, patient=True).write(key, content))
         environment = os.environ | s3.environment
         replay(s3.url("archive/day/"), s3.url("archive/day/9"), "--output", "out", env=environment)
         assert "there are no objects at" in replay(s3.url("none"), "--output", "out", env=environment, status=1).stderr
