@@ -1,5 +1,6 @@
 """The C, C++ and Rust builds of the conformance matrix."""
 
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -86,11 +87,19 @@ def partly_stripped(directory):
     return against(program, [dwarf, objcopy(program, "symtab", "--strip-debug")])
 
 
-def rust(directory, flags="-g", arm64=False, separate=False):
-    program = binaries.rust(flags, arm64)
+def rust(directory, flags="-g", separate=False):
+    program = binaries.rust(flags)
     if separate:
         return against(program, list(binaries.separate(Path(shutil.copy(program, directory)))))
     return against(program, [program, *program.parent.glob("*.dw[op]")], LLVM)
+
+
+def rust_for_arm64(directory):
+    source, unit = Path(__file__).parent / "programs" / "relay.rs", directory / "relay.o"
+    flags = "-O -g --crate-type=cdylib --emit=obj --target=aarch64-unknown-linux-gnu -Cpanic=abort"
+    run("rustc", *flags.split(), source, "-o", unit, env=os.environ | {"RUSTC_BOOTSTRAP": "1"})
+    run(*binaries.compiler("gcc", arm64=True), "-shared", unit, "-o", library := directory / "library.so")
+    return against(library)
 
 
 def large(fetch, directory):
@@ -160,7 +169,7 @@ BUILDS = dict(_for_each_compiler()) | {
     "rustc x86-64, stripped file and debug file": partial(rust, separate=True),
     "rustc x86-64, .dwo": partial(rust, flags="-g -Csplit-debuginfo=unpacked"),
     "rustc x86-64, .dwp": partial(rust, flags="-g -Csplit-debuginfo=packed"),
-    "rustc arm64": partial(rust, arm64=True),
+    "rustc arm64, without std": rust_for_arm64,
     "Debian's ceph-mon": partial(large, debian.ceph_mon_debug_file),
     "Debian's kernel": partial(large, debian.kernel_debug_file),
 }

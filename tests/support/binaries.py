@@ -2,14 +2,13 @@
 
 import hashlib
 import lzma
-import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
 
 import pytest
 
-from tests.support.tools import ROOT, cached, from_conda_forge, need, unavailable
+from tests.support.tools import ROOT, cached, need
 
 PROGRAMS = ROOT / "tests" / "native" / "programs"
 ARM64 = "aarch64-linux-gnu"
@@ -66,22 +65,10 @@ def compile_source(output, source, *flags, language="c", family="gcc"):
     return output
 
 
-def rust(flags="-g", arm64=False):
+def rust(flags="-g"):
     """The cached Rust program, with any .dwo or .dwp files beside it."""
     command = [need("rustc"), "-O", "--edition=2021", *flags.split(), PROGRAMS / "words.rs"]
-    if arm64:
-        target = "aarch64-unknown-linux-gnu"
-        command += [f"--target={target}", f"-Clinker={compiler('gcc', arm64)[0]}", f"--sysroot={_sysroot(target)}"]
     return _built([command]) / "words"
-
-
-def _sysroot(target):
-    installed = Path(run("rustc", "--print=sysroot").strip())
-    if (installed / "lib" / "rustlib" / target).exists():
-        return installed
-    if not shutil.which("micromamba"):
-        unavailable(f"run: rustup target add {target}")
-    return from_conda_forge(f"rust-std-{target}={run('rustc', '--version').split()[1]}")
 
 
 def _built(commands):
