@@ -16,8 +16,10 @@ from pipeline.errors import UsageError
 from pipeline.replay.files import refuse_to_overwrite
 from pipeline.replay.options import parse_bound, parse_time
 from pipeline.replay.output import open_output
+from stages.formats.pprof_reader import from_pprof
 from stages.full.decoder import profiles_of
 from tests.formats.meaning import edit, framed, in_revision, older_batch, typed
+from tests.support.batches import frames_of
 from tests.support.kafka import eventually
 from tests.support.tools import COMMAND, cli
 
@@ -97,6 +99,17 @@ def test_folded_stacks_hold_one_sample_type_and_name_the_others(replay, tmp_path
     result = replay("in", "--format", "folded", "--output", "-")
     assert (result.stdout, "--sample-type: off_cpu" in result.stderr) == ("f 3\n", True)
     assert replay("in", "--format", "folded", "--sample-type", "off_cpu", "--output", "-").stdout == "f 500\n"
+
+
+def test_a_pprof_written_without_symbols_is_named_later(replay, tmp_path):
+    early = cli("replay", PROFILES, "--cache-dir", "empty", "--format", "pprof", "--output", "early", cwd=tmp_path)
+    assert early.returncode == 0, early.stderr
+
+    def frames(source):
+        written = replay(source, "--format", "pprof", "--output", "-", text=False).stdout
+        return sorted(frames_of(from_pprof(gzip.decompress(written))))
+
+    assert frames("early") == frames(PROFILES)
 
 
 def test_the_flame_graph_is_told_why_frames_are_unnamed(replay):
