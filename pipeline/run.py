@@ -13,6 +13,7 @@ from pipeline.delivery.dead_letters import DeadLetters
 from pipeline.delivery.progress import Progress
 from pipeline.ends import Deliver, Exporter, Receiver
 from pipeline.errors import UsageError
+from pipeline.kafka.consumer import ignore_abandoned_requests
 from pipeline.kafka.exporter import KafkaExporter
 from pipeline.kafka.receiver import KafkaReceiver
 from pipeline.rewriter import Rewriter
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 async def run_stage(config: Config) -> None:
     """Runs until SIGTERM or SIGINT, then drains. Raises `Failure`."""
     stopping, health, symbols = _stop_on_signals(), Health(), config.symbolizer
+    asyncio.get_running_loop().set_exception_handler(ignore_abandoned_requests)
     health.not_ready("receiver", "starting")
     receiver = _receiver(config, health)
     async with open_pool(symbols) as pool, AsyncExitStack() as stack:

@@ -92,6 +92,15 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         await _at_most(_STOP_SECONDS / 3, self._client.close())
 
 
+def ignore_abandoned_requests(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An event loop's exception handler.
+
+    aiokafka lets a request run on after its caller's deadline, and asyncio would print its late failure as a crash.
+    """
+    if not isinstance(context.get("exception"), KafkaError):
+        loop.default_exception_handler(context)
+
+
 async def _at_most(seconds: float, work: Any) -> None:
     task = asyncio.create_task(work)
     task.add_done_callback(lambda _: task.cancelled() or task.exception())

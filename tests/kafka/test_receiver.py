@@ -1,15 +1,17 @@
 """Commits, rebalances and backpressure, against a real broker."""
 
+import asyncio
 import time
 from concurrent.futures import FIRST_COMPLETED, wait
 
 import pytest
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
+from aiokafka.errors import GroupLoadInProgressError
 
 from pipeline.errors import Failure
 from pipeline.kafka import watchdog
-from pipeline.kafka.consumer import Consumer
+from pipeline.kafka.consumer import Consumer, ignore_abandoned_requests
 from pipeline.telemetry.metrics import REGISTRY
 from tests.support.kafka import run
 from tests.support.kafka_pipeline import Gate
@@ -146,6 +148,14 @@ def test_the_other_ways_of_sharing_partitions(topics, strategy):
         assert values(path.outputs(1)) == [b"value"]
         [response] = path.kafka.ask(lambda admin: admin.describe_consumer_groups([path.input]))
     assert strategy in response.groups[0]
+
+
+async def test_the_late_failure_of_an_abandoned_request_is_no_crash_but_any_other_is(caplog):
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(ignore_abandoned_requests)
+    for error in (GroupLoadInProgressError(), ZeroDivisionError()):
+        loop.create_future().set_exception(error)
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]
 
 
 def test_outputs_are_stamped_with_the_present_time(topics):
