@@ -163,10 +163,12 @@ class Acquisition:
     async def _adopt(self, pointer: Pointer | None, index: Index | None) -> None:
         is_news, self._current = pointer != self._current, pointer
         self._earlier = pointer.witness if pointer else None
-        self._install(pointer, index)
-        if is_news:
-            with suppress(OSError):  # the index serves all the same, and is found again through its files
-                await asyncio.to_thread(write_pointer, self._cache, self._wanted, pointer)
+        try:
+            if is_news:
+                with suppress(OSError):  # the index serves all the same, and is found again through its files
+                    await asyncio.to_thread(write_pointer, self._cache, self._wanted, pointer)
+        finally:
+            self._install(pointer, index)  # last, since whoever it wakes may close the pool
 
     def _outcome(self) -> Outcome:
         search, current = self._search, self._current

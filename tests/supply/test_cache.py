@@ -125,6 +125,13 @@ async def test_an_index_damaged_after_its_handle_was_evicted_is_not_mapped_again
         assert await ask(pool, 1) == "f1"
 
 
+async def test_an_answer_is_given_only_once_a_restart_would_find_it(new_pool, cache):
+    async with new_pool(NumberedSource()) as pool:
+        for number in range(1, 20):
+            await ask(pool, number, max_wait=90)
+            assert len(list(cache.glob("pointers/*"))) == number
+
+
 async def test_the_cache_may_be_emptied_while_in_use(new_pool, cache):
     async with new_pool(NumberedSource(), max_handles=1) as pool:
         await ask(pool, 1)
