@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import select
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -11,7 +12,7 @@ from symbolizer.columns import Words
 
 _ADDRESS = re.compile(rb"(?:0[xX])?0*[0-9a-fA-F]{1,16}")
 _ADDRESS_BYTES = b"0123456789abcdefABCDEFxX \t\r\n"
-_CHUNK = 1 << 17
+_CHUNK = 1 << 20  # each function is looked up once a chunk
 _LONGEST_SHOWN = 40
 
 
@@ -35,9 +36,19 @@ def parse(text: bytes, complain: Callable[[str], None]) -> Words:
 def whole_words(stream: io.BufferedIOBase) -> Iterator[bytes]:
     """As much as has arrived, so that a program which writes an address and waits gets its answer."""
     rest, mark = b"", codecs.BOM_UTF8
-    while chunk := stream.read1(_CHUNK):
+    while chunk := _what_has_arrived(stream):
         text, mark = rest + chunk.removeprefix(mark), b""
         end = max(text.rfind(space) for space in b" \t\r\n") + 1
         rest = text[end : end + _CHUNK]
         yield text[:end]
     yield rest
+
+
+def _what_has_arrived(stream: io.BufferedIOBase) -> bytes:
+    """A pipe gives only 64 KiB a read, so this reads on while more is waiting."""
+    chunk = more = stream.read1(_CHUNK)
+    while more and len(chunk) < _CHUNK and not stream.seekable() and not stream.isatty():
+        if not select.select([stream], [], [], 0.001)[0]:
+            break
+        chunk += (more := stream.read1(_CHUNK))
+    return chunk

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
@@ -50,7 +51,10 @@ def run_lookup(binary: Path, arguments: list[str], config: SymbolizerConfig, as_
         print(f"note: {printable(str(found))}", file=sys.stderr)
     else:
         with found:
-            _write(output.format_resolved(some, resolve([found], some, names=config.names), style) for some in batches)
+            answers = (
+                output.format_resolved(some, resolve([found], some, names=config.names), style) for some in batches
+            )
+            _write(chain.from_iterable(answers))
     if bad_words:
         raise Failure(f"{bad_words} of the words on standard input could not be read as addresses")
 

@@ -1,6 +1,6 @@
 """Writes frames as text or as JSON. Each function is formatted once, and lines are joined from those pieces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from json.encoder import encode_basestring_ascii as quoted
@@ -11,6 +11,8 @@ from pipeline.terminal import printable
 from symbolizer.columns import Words, expand_ranges, starts_of
 from symbolizer.index.resolve import Resolved
 from symbolizer.reasons import Reason
+
+_PIECES_A_WRITE = 2048  # about 100 KB, which stays in the processor's cache and needs no fresh pages
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def format_unnamed(addresses: Words, reason: Reason, style: Style) -> str:
     return "".join([style.head % address + style.unnamed % reason for address in addresses.tolist()])
 
 
-def format_resolved(addresses: Words, resolved: Resolved, style: Style) -> str:
+def format_resolved(addresses: Words, resolved: Resolved, style: Style) -> Iterator[str]:
     depth, strings = resolved.depth, resolved.functions.strings
     functions = zip(*(column.tolist() for column in resolved.functions[:4]), strict=True)
     around = [
@@ -69,4 +71,5 @@ def format_resolved(addresses: Words, resolved: Resolved, style: Style) -> str:
     pieces[prefixes] = table[resolved.function, 0]
     pieces[prefixes + 1] = np.array(list(map(style.line, numbers.tolist())), object)[number_of]
     pieces[prefixes + 2] = table[resolved.function, suffix]
-    return "".join(pieces.tolist())
+    for start in range(0, len(pieces), _PIECES_A_WRITE):
+        yield "".join(pieces[start : start + _PIECES_A_WRITE].tolist())

@@ -89,8 +89,8 @@ def test_a_hostile_name_stays_text():
     address = np.array([1], np.uint64)
     frame = {"name": name, "system_name": name, "file": name, "line": 7, "start_line": 3}
     expected = json.dumps({"address": "0x1", "frames": [frame], "reason": None})
-    assert output.format_resolved(address, resolved, output.JSON) == expected + "\n"
-    assert output.format_resolved(address, resolved, output.TEXT).removesuffix("\n").isprintable()
+    assert "".join(output.format_resolved(address, resolved, output.JSON)) == expected + "\n"
+    assert "".join(output.format_resolved(address, resolved, output.TEXT)).removesuffix("\n").isprintable()
 
 
 def test_files_that_no_id_tells_apart_each_get_their_own_names(tmp_path):
