@@ -12,7 +12,9 @@ from pathlib import Path
 from symbolizer.child.process import ChildEnded, start
 from symbolizer.reasons import Reason
 
-_FAILED_ALLOCATION = re.compile(r"memory allocation of (\d+) bytes failed|std::bad_alloc|MemoryError|Cannot allocate")
+_FAILED_ALLOCATION = re.compile(
+    r"memory allocation of (\d+) bytes failed|std::bad_alloc|MemoryError|Cannot allocate|failed to map segment"
+)
 _ABSURD_ALLOCATION = 1 << 40  # no real file asks for this, so a size in it is damaged
 _INTERPRETER_MEMORY = 64 << 20
 _MEMORY_FOR_A_BYTE = 8  # compressed DWARF; other files need less
