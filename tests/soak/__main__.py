@@ -19,7 +19,7 @@ from tests.support.kafka_workload import BATCHES, SymbolServer
 
 PARTITIONS, MAX_HANDLES, CACHE_BYTES = 6, 16, 16 * MB
 ROUND_SECONDS, RECORDS_A_ROUND, LIVE_EXECUTABLES = 5, 100, 6
-BACKLOG_RECORDS_AN_EXECUTABLE = 2000
+BACKLOG_RECORDS_AN_EXECUTABLE = 800  # the pool fills in the first quarter, which is for warming up
 
 
 class Soak:
@@ -91,14 +91,18 @@ def churn(cluster, minutes):
 
 
 def backlog(cluster, gigabytes):
-    """Each new executable holds up its partitions, so the bytes in flight reach their limit again and again."""
+    """The first download is held until the bytes in flight reach their limit."""
     with soak(cluster, "backlog") as run:
+        first = run.server.new_executable(held=True)
+        run.produce([first], BACKLOG_RECORDS_AN_EXECUTABLE)
         while run.bytes < gigabytes * 1e9:
             run.produce([run.server.new_executable()], BACKLOG_RECORDS_AN_EXECUTABLE)
         with run.stage:
             run.stage.wait_until_ready()
             while not run.is_done():
                 run.observe()
+                if run.most_in_flight >= LimitsConfig().max_in_flight_bytes:
+                    first.released.set()
                 time.sleep(0.5)
             return run.report(f"A backlog of {run.bytes / 1e9:.1f} GB")
 
