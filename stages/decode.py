@@ -38,6 +38,7 @@ class Batch:
     resources: bytes  # the message without its dictionary
     dictionary: bytes  # without its locations
     locations: Records
+    line_counts: Ints  # of each location
     functions: Any  # each entry as bytes
     tables: Any  # a `schema.Tables`
     attributes: Attributes
@@ -108,6 +109,7 @@ def _decode(message: bytes) -> Batch:
         envelope.SerializeToString(),
         dictionary,
         locations,
+        lines,
         entries.function_table,
         tables,
         attributes,

@@ -82,12 +82,15 @@ def _without_nested(records: Records, nested: int, counts: Ints) -> tuple[Bytes,
     fields = fields.take(counts.take(records.record_of.take(fields)).nonzero()[0])
     if not len(fields):
         return records.data, records.ends - records.sizes, records.sizes
-    starts, ends = np.empty((2, len(fields) + 1), np.int64)  # of what lies between the dropped fields
-    starts[0], starts[1:] = 0, records.field_ends(fields)
-    ends[:-1], ends[-1] = records.field_starts.take(fields), records.ends[-1]
+    edges = np.empty(2 * len(fields) + 2, np.int64)
+    edges[0], edges[-1] = 0, len(records.data)
+    edges[1:-1:2], edges[2:-1:2] = records.field_starts.take(fields), records.field_ends(fields)
+    runs = edges[1:] - edges[:-1]  # kept, dropped, kept, and so on
+    is_kept = np.zeros(len(runs), np.bool_)
+    is_kept[::2] = True
     sizes = records.sizes.copy()
-    np.subtract.at(sizes, records.record_of.take(fields), starts[1:] - ends[:-1])
-    return gather_ranges(records.data, starts, ends - starts), (sizes + 1).cumsum() - sizes - 1, sizes
+    np.subtract.at(sizes, records.record_of.take(fields), runs[1::2])
+    return records.data[is_kept.repeat(runs)], (sizes + 1).cumsum() - sizes - 1, sizes
 
 
 def _as_fields(values: Ints) -> tuple[Ints, Ints]:

@@ -25,10 +25,11 @@ def enrich(batch: Batch, answers: Answers) -> bytes:
         return batch.message
     depth = answers.depth.take(frame)
     line = expand_ranges(answers.first.take(frame), depth)
-    functions = append_functions(batch, answers.functions, answers.function.take(line))
-    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.index, answers.line.take(line)]))
     counts = np.zeros(len(batch.locations), np.int64)
     counts[batch.frames.location.take(frame)] = depth
+    keep_their_lines = (batch.line_counts * (counts == 0)).nonzero()[0]
+    functions = append_functions(batch, answers.functions, answers.function.take(line), keep_their_lines)
+    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.index, answers.line.take(line)]))
     locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, counts, lines)
     if not functions.encoded and locations in batch.message:
         return batch.message

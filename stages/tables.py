@@ -28,8 +28,11 @@ class Appended(NamedTuple):
     encoded: bytes  # to be added to the dictionary
 
 
-def append_functions(batch: Batch, functions: Functions, used: Ints) -> Appended:
-    """Finds or adds the rows of `functions` that `used` lists, which may repeat, and their strings."""
+def append_functions(batch: Batch, functions: Functions, used: Ints, referrers: Ints) -> Appended:
+    """Finds or adds the rows of `functions` that `used` lists, which may repeat, and their strings.
+
+    `referrers` are the locations that will keep lines of their own.
+    """
     rows = np.bincount(used).nonzero()[0]
     texts = np.array(functions[:3]).take(rows, 1)
     strings = _append_strings(batch, functions.strings, texts)
@@ -47,7 +50,8 @@ def append_functions(batch: Batch, functions: Functions, used: Ints) -> Appended
     new = (index_of == 0).nonzero()[0]
     encoded = b""
     if len(new):
-        references = schema.parse(schema.AllLocations, b"".join(batch.locations.entries)).lines.function_index
+        referring = b"".join(map(batch.locations.entries.__getitem__, referrers.tolist()))
+        references = schema.parse(schema.AllLocations, referring).lines.function_index
         first = _first_free(len(batch.functions), len(new), [references])
         index_of[new] = np.arange(first, first + len(new))
         entries = encode_messages(_FUNCTION_TABLE, FUNCTION_FIELDS, columns.take(chosen.take(new), 1))
