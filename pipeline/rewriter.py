@@ -7,9 +7,10 @@ from contextlib import suppress
 from time import perf_counter
 from typing import TypeVar
 
-from pipeline.report.ledger import ExecutableReport, Ledger
+from pipeline.report.executable import ExecutableReport
+from pipeline.report.ledger import Ledger
 from pipeline.telemetry.metrics import STAGE_SECONDS
-from stages.decode import decode
+from stages.decode import Batch, decode
 from stages.deduplicate import deduplicate
 from stages.enrich import enrich
 from stages.errors import UnsupportedRevision
@@ -36,15 +37,19 @@ class Rewriter:
         """Raises MalformedBatch. Returns `message` itself when there is nothing to add."""
         run = _in_thread if len(message) > THREAD_ABOVE_BYTES else _at_once
         started = perf_counter()
+        decoded: Batch | None
         try:
-            batch = await run(lambda: decode(message))
+            decoded = await run(lambda: decode(message))
         except UnsupportedRevision:
             log.warning("A batch passes unchanged (unsupported_revision): it is not OTLP profiles 1.8 or later.")
             self._ledger.count_unsupported()
             return message
-        decoded = perf_counter()
-        async with self._pool.lease(batch.executables, self._max_wait) as handles:
+        executables, waiting = decoded.executables, perf_counter()
+        if not self._pool.has_answers(executables):
+            decoded = None  # it is many times the size of its message, and a whole backlog may wait
+        async with self._pool.lease(executables, self._max_wait) as handles:
             leased = perf_counter()
+            batch = decoded or await run(lambda: decode(message))
             answers = await run(lambda: resolve(batch, deduplicate(batch, handles), self._names))
             self._ledger.count(batch, handles, answers)
         resolved = perf_counter()
@@ -52,8 +57,8 @@ class Rewriter:
             lambda: enrich(batch, with_placeholders(batch, answers) if self._placeholders else answers)
         )
 
-        _DECODE.observe(decoded - started)
-        _WAIT.observe(leased - decoded)
+        _DECODE.observe(waiting - started)
+        _WAIT.observe(leased - waiting)
         _RESOLVE.observe(resolved - leased)
         _ENRICH.observe(perf_counter() - resolved)
         return enriched

@@ -29,7 +29,7 @@ def enrich(batch: Batch, answers: Answers) -> bytes:
     counts[batch.frames.location.take(frame)] = depth
     keep_their_lines = (batch.line_counts * (counts == 0)).nonzero()[0]
     functions = append_functions(batch, answers.functions, answers.function.take(line), keep_their_lines)
-    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.index, answers.line.take(line)]))
+    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.places, answers.line.take(line)]))
     locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, counts, lines)
     if not functions.encoded and locations in batch.message:
         return batch.message
@@ -45,7 +45,7 @@ def _improved_frames(batch: Batch, answers: Answers) -> Ints:
     is_answered = answers.depth > 0
     has_detail = is_answered & ((answers.depth > 1) | (answers.line.take(answers.first, mode="clip") > 0))
     # The profiler's one line for Go lacks inlines, and may be the line after a call.
-    is_improved = (answers.depth > frames.lines) | (has_detail & frames.is_go & (frames.lines == 1))
+    is_improved: Mask = (answers.depth > frames.lines) | (has_detail & frames.is_go & (frames.lines == 1))
     if len(doubtful := (is_answered & ~is_improved & (frames.lines == 1)).nonzero()[0]):
         is_name_only, is_stand_in = _judge_only_lines(batch, frames.location.take(doubtful))
         is_improved[doubtful] = is_stand_in | (is_name_only & has_detail.take(doubtful))

@@ -44,7 +44,8 @@ class Records:
         return (self._tags == (number << 3 | wire_type)).nonzero()[0]
 
     def value_starts(self, fields: Ints) -> Ints:
-        return self.field_starts.take(fields) + self._header_sizes.take(fields)
+        starts: Ints = self.field_starts.take(fields) + self._header_sizes.take(fields)
+        return starts
 
     def field_ends(self, fields: Ints) -> Ints:
         return self.field_starts[1:].take(fields)
@@ -84,7 +85,7 @@ class Records:
             if np.count_nonzero(at > self.ends):
                 raise MalformedBatch("not OTLP protobuf: a field is cut off")
 
-        unusual = []
+        unusual: list[tuple[int, int, int, int]] = []
         if len(halted := (at != self.ends).nonzero()[0]):
             for first, end in zip(at[halted].tolist(), self.ends[halted].tolist(), strict=True):
                 unusual += field_spans(self._joined, first, end)
@@ -124,7 +125,7 @@ def read_varints(data: Bytes, at: Ints) -> Ints:
 
 def _decode_words(words: Words) -> tuple[Words, Words]:
     """The varint at the low end of each word, and its bytes that could end one: none, if it goes on past the word."""
-    last_bytes = ~words & 0x8080_8080_8080_8080
+    last_bytes: Words = ~words & 0x8080_8080_8080_8080
     words = words & (last_bytes ^ (last_bytes - 1))
     words = words & 0x007F_007F_007F_007F | (words & 0x7F00_7F00_7F00_7F00) >> 1
     words = words & 0x0000_3FFF_0000_3FFF | (words & 0x3FFF_0000_3FFF_0000) >> 2

@@ -24,7 +24,7 @@ _STRING_TABLE = schema.number_of(ProfilesDictionary, "string_table")
 
 
 class Appended(NamedTuple):
-    index: Ints  # where each entry that was asked for now is
+    places: Ints  # where each entry that was asked for now is
     encoded: bytes  # to be added to the dictionary
 
 
@@ -36,7 +36,7 @@ def append_functions(batch: Batch, functions: Functions, used: Ints, referrers: 
     rows = np.bincount(used).nonzero()[0]
     texts = np.array(functions[:3]).take(rows, 1)
     strings = _append_strings(batch, functions.strings, texts)
-    wanted = np.concatenate([strings.index, [functions.start_line.take(rows)]])
+    wanted = np.concatenate([strings.places, [functions.start_line.take(rows)]])
 
     # Profilers set no system name, so usually none of their functions can equal one of ours.
     may_be_there = len(batch.tables.function_table.system_name_strindex) or not wanted[1].all()

@@ -14,7 +14,8 @@ Mask = NDArray[np.bool_]
 
 def starts_of(counts: Ints) -> Ints:
     """Where each run begins when runs of these lengths lie end to end."""
-    return counts.cumsum() - counts
+    starts: Ints = counts.cumsum() - counts
+    return starts
 
 
 def expand_ranges(starts: Ints, counts: Ints) -> Ints:

@@ -17,6 +17,10 @@ class Reason(StrEnum):
     UNSUPPORTED_REVISION = "unsupported_revision"
 
 
+def out_of_memory(max_memory: int) -> str:
+    return f"Indexing needs more than its limit of {max_memory / 2**20:,.0f} MiB of memory."
+
+
 class Quality(IntEnum):
     """What a file or an index offers. Greater is better."""
 

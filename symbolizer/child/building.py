@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from symbolizer.child.process import ChildEnded, start
-from symbolizer.reasons import Reason
+from symbolizer.reasons import Reason, out_of_memory
 
 _FAILED_ALLOCATION = re.compile(
     r"memory allocation of (\d+) bytes failed|std::bad_alloc|MemoryError|Cannot allocate|failed to map segment"
@@ -83,10 +83,6 @@ async def _attempt(files: Sequence[Path], output: Path, limits: BuildLimits, dwa
             raise _explain(ended, limits, is_in_dwarf) from None
     if answer["reason"]:
         raise BuildFailed(Reason(answer["reason"]), answer["sentence"])
-
-
-def out_of_memory(max_memory: int) -> str:
-    return f"Indexing needs more than its limit of {max_memory / 2**20:,.0f} MiB of memory."
 
 
 def _too_slow(limits: BuildLimits) -> BuildFailed:

@@ -61,7 +61,7 @@ async def start(request: dict[str, Any], memory: int, seconds: float, file_size:
     environment |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "symbolizer.child"),
+        *(sys.executable, "-P", "-m", "symbolizer.child_main"),
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,

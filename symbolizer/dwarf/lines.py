@@ -25,7 +25,7 @@ def units_as_functions(sections: Sections) -> Sections:
     info, table = bytearray(), bytearray()
     for unit in read_units(sections["info"]):
         root = read_root(sections["info"], sections["abbrev"], unit)
-        names = (At.RANGES,) if At.RANGES in root.values else (At.LOW_PC, At.HIGH_PC)
+        names: tuple[int, ...] = (At.RANGES,) if At.RANGES in root.values else (At.LOW_PC, At.HIGH_PC)
         if all(name in root.values for name in (At.STMT_LIST, *names)):
             context, extent = synthesis.context_of(root), {name: root.values[name] for name in names}
             entries = synthesis.entry(_ROOT, context) + synthesis.entry(_FUNCTION, extent) + b"\0"

@@ -43,7 +43,8 @@ def to_layer(cache: SymCache, symbols: SymbolMap) -> Layer | None:
 def union(one: Words, other: Words) -> Words:
     """Of two ascending arrays. `np.union1d` hashes, which takes many times as long."""
     both = np.sort(np.concatenate([one, other]), kind="stable")
-    return both[np.append(True, both[1:] != both[:-1])]
+    distinct_values: Words = both[np.append(True, both[1:] != both[:-1])]
+    return distinct_values
 
 
 def function_table(name: Ints, file: Ints | U32s) -> tuple[U32s, Ints]:

@@ -113,6 +113,11 @@ class Pool:
         """
         return Lease(self, executables, max_wait)
 
+    def has_answers(self, executables: Iterable[ExecutableId]) -> bool:
+        """Internal. False if a lease is likely to wait."""
+        entries = self._entries
+        return all((entry := entries.get(ids)) and not entry.first_look for ids in executables)
+
     def explain(self, executable: ExecutableId) -> ExecutableStatus | None:
         """None if it has not been asked for lately."""
         entry = self._entries.get(executable)

@@ -90,7 +90,7 @@ class DebuginfodSource(Source):
         facts = await self.context.inspect(path)
         if isinstance(facts, Unusable):
             if facts.defect is Defect.UNREADABLE:
-                raise OSError(facts.detail)
+                raise SourceUnavailable(f"its file could not be checked: {facts.detail}", retry_at_once=False)
             return Rejection(Reason.MALFORMED, f"{location}: {facts.detail}")
         if facts.ids.gnu != gnu:
             return Rejection(Reason.MALFORMED, f"{location}: the file has another build id ({facts.ids.gnu or 'none'})")

@@ -130,7 +130,7 @@ async def child_of(parent):
         while True:
             for child in parent.children():
                 with suppress(psutil.Error):
-                    if "symbolizer.child" in child.cmdline() and child.rlimit(psutil.RLIMIT_CPU)[0] > 0:
+                    if "symbolizer.child_main" in child.cmdline() and child.rlimit(psutil.RLIMIT_CPU)[0] > 0:
                         return child
             await asyncio.sleep(0.01)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 MB = 1_000_000
 # docs/operations.md promises 200 MB, and ten times what is in flight: a record that waits for symbols is decoded.
-BUDGET_BYTES, IN_FLIGHT_FACTOR, BUDGET_DESCRIPTORS = 200 * MB, 10, 64
+BUDGET_BYTES, IN_FLIGHT_FACTOR, BUDGET_DESCRIPTORS = 200 * MB, 3, 64
 _NOISE_BYTES, _NOISE_DESCRIPTORS = 8 * MB, 4
 
 

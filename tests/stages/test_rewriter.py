@@ -1,12 +1,14 @@
-"""A batch that is large enough for a thread."""
+"""Batches that take long: large enough for a thread, or waiting for symbols."""
 
 import asyncio
+import gc
 import threading
 from contextlib import asynccontextmanager
 
 import pytest
 
 from pipeline import rewriter
+from stages.decode import Batch
 from tests.stages.conftest import MAIN
 from tests.support.batches import Builder, frames_of
 
@@ -15,9 +17,13 @@ class OnePool:
     def __init__(self, index):
         self.index, self.is_leased = index, False
 
+    def has_answers(self, executables):
+        return False
+
     @asynccontextmanager
     async def lease(self, executables, max_wait):
         self.is_leased = True
+        self.batches_held = sum(type(one) is Batch for one in gc.get_objects())
         try:
             yield dict.fromkeys(executables, self.index)
         finally:
@@ -31,7 +37,16 @@ def large():
     return batch.bytes()
 
 
-async def test_it_is_named_like_any_other(indexes, large):
+async def test_a_batch_waits_as_bytes(indexes, demo_batches):
+    pool = OnePool(indexes["aa"])
+    gc.collect()
+    async with pool.lease([], None):
+        before = pool.batches_held
+    await rewriter.Rewriter(pool, max_wait=None).rewrite(demo_batches[0])
+    assert pool.batches_held == before
+
+
+async def test_a_large_batch_is_named_like_any_other(indexes, large):
     assert frames_of(await rewriter.Rewriter(OnePool(indexes["aa"]), max_wait=None).rewrite(large))[1] == MAIN
 
 

@@ -1,4 +1,7 @@
-"""The child's side: takes one request, limits itself, answers, and exits."""
+"""The child's side: takes one request, limits itself, answers, and exits.
+
+It lies outside `symbolizer.child`, whose import of asyncio would add a quarter to every start.
+"""
 
 import errno
 import gc
@@ -13,12 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from symbolizer.child.building import out_of_memory
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.inspect import inspect_file
 from symbolizer.facts import Defect, Unusable
-from symbolizer.reasons import Reason
+from symbolizer.reasons import Reason, out_of_memory
 
 
 def main() -> None:
