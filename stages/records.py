@@ -1,8 +1,10 @@
 """Reads a table of small protobuf messages as columns, with no Python object for each field."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stages.errors import MalformedBatch
 from stages.wire import LEN, MAX_VARINT_BYTES, VARINT, field_spans
@@ -41,7 +43,8 @@ class Records:
         return len(self.sizes)
 
     def fields(self, number: int, wire_type: int = LEN) -> Ints:
-        return (self._tags == (number << 3 | wire_type)).nonzero()[0]
+        is_wanted: Mask = self._tags == (number << 3 | wire_type)
+        return is_wanted.nonzero()[0]
 
     def value_starts(self, fields: Ints) -> Ints:
         starts: Ints = self.field_starts.take(fields) + self._header_sizes.take(fields)
@@ -120,12 +123,13 @@ def read_varints(data: Bytes, at: Ints) -> Ints:
     if np.count_nonzero(last_bytes) < len(at):
         is_longer = last_bytes == 0
         values[is_longer] |= _decode_words(words[at[is_longer] + 8])[0] << 56
-    return values.view(np.int64)
+    signed: Ints = values.view(np.int64)
+    return signed
 
 
-def _decode_words(words: Words) -> tuple[Words, Words]:
+def _decode_words(words: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """The varint at the low end of each word, and its bytes that could end one: none, if it goes on past the word."""
-    last_bytes: Words = ~words & 0x8080_8080_8080_8080
+    last_bytes = ~words & 0x8080_8080_8080_8080
     words = words & (last_bytes ^ (last_bytes - 1))
     words = words & 0x007F_007F_007F_007F | (words & 0x7F00_7F00_7F00_7F00) >> 1
     words = words & 0x0000_3FFF_0000_3FFF | (words & 0x3FFF_0000_3FFF_0000) >> 2
