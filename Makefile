@@ -8,7 +8,7 @@ demo: $(VENV)/.runtime
 	$(BIN)/python -m examples.run_demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -17,10 +17,14 @@ def print_best_stack(raw, named):
         for before, after in pairs
         for stack in before.stack_table
     ]
-    before, after = max(
-        (pair for pair in stacks if len(pair[1]) <= _MOST_LINES), key=lambda pair: len(set(pair[1]) - set(pair[0]))
-    )
+    before, after = max((pair for pair in stacks if len(pair[1]) <= _MOST_LINES), key=gain)
     print("Before:", *before, "After:", *after, sep="\n")
+
+
+def gain(pair):
+    """Bare addresses that were named, times the lines that were added."""
+    before, after = pair
+    return sum("+0x" in line for line in set(before) - set(after)) * (len(after) - len(before))
 
 
 def describe(dictionary, stack):

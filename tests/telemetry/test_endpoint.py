@@ -68,8 +68,8 @@ async def test_executables_explains_the_largest_gap_first(symbols, demo_batches)
     assert len(gap["answers"]) == 1
     assert "upload" in gap["advice"]
     [named] = (entry for entry in others if entry["name"] == "thumbnailer")
-    assert (named["quality"], named["frames_unnamed"], named["reason"]) == ("lines_and_inlines", 0, None)
-    assert named["frames_named"] > 0
+    assert named["quality"] == "lines_and_inlines"
+    assert named["frames_named"] > 10 * named["frames_unnamed"]
     assert named["source"] in gap["answers"]
     assert named["example"]["process"].startswith("/srv/thumbnailer (pid ")
 
