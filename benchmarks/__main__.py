@@ -1,6 +1,7 @@
 """Runs the benchmarks, prints their table, and exits 1 if a target is missed."""
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 
 from benchmarks import commands, first_index, forwarding, lookups, scaling
 from benchmarks.presentation import TABLE_HEAD, chart, table_row
+from tests.support.tools import ROOT
 
 BENCHMARKS = {
     "kafka": forwarding.beside_a_collector,
@@ -33,6 +35,8 @@ def main():
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
 
+    for package in ("pipeline", "stages", "symbolizer"):  # as an installation would be
+        compileall.compile_dir(ROOT / package, quiet=1)
     results, skipped = [], False
     print(TABLE_HEAD)
     for name in arguments.names or BENCHMARKS:

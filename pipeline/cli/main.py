@@ -1,5 +1,6 @@
 """The entry point: the list of commands, and how a failure ends one."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -55,8 +56,11 @@ def _options(
 
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy starts a thread for each of the host's cores, all unused
+    gc.set_threshold(20_000)  # at the default of 700, collections take a tenth of every start
     try:
         app(prog_name="otlp-symbolizer")
     except Failure as failure:
         print(f"error: {failure}", file=sys.stderr)
         sys.exit(failure.exit_status)
+    finally:
+        gc.freeze()  # or the interpreter walks every object several times as it exits

@@ -6,7 +6,9 @@ import numpy as np
 
 from symbolizer.columns import Mask, U32s, Words
 from symbolizer.index.layer import Layer
-from symbolizer.index.layout import CALLER_FUNCTION, ROW_DEPTH, ROW_FIRST_CALLER, ROW_FUNCTION
+from symbolizer.index.layout import CALLER_FUNCTION, ROW_COLUMNS, ROW_DEPTH, ROW_FIRST_CALLER, ROW_FUNCTION
+
+_WHOLE_ROW = np.dtype(f"V{4 * ROW_COLUMNS}")  # numpy moves these many times faster than rows of a matrix
 
 
 def covers(layer: Layer, addresses: Words) -> Mask:
@@ -22,7 +24,8 @@ def overlay(upper: Layer, lower: Layer) -> Layer:
     places = upper.starts.searchsorted(cuts)
     is_new = upper.starts.take(places, mode="clip") != cuts
     starts = np.insert(upper.starts, places[is_new], cuts[is_new])
-    rows = np.insert(upper.rows, places[is_new], 0, axis=0)
+    whole_rows = np.ascontiguousarray(upper.rows, np.uint32).view(_WHOLE_ROW).ravel()
+    rows = np.insert(whole_rows, places[is_new], np.zeros(1, _WHOLE_ROW)).view(np.uint32).reshape(-1, ROW_COLUMNS)
 
     gaps = np.flatnonzero(rows[:, ROW_DEPTH] == 0)
     filling = lower.rows[lower.starts.searchsorted(starts[gaps], "right") - 1]
