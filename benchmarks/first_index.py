@@ -34,9 +34,9 @@ def beside_gsymutil(scratch):
         "-o",
         scratch / "gsym",
         "--num-threads=1",
-        "-q",
+        "--quiet",
     ]
-    ours, theirs = interleave(5, lambda: cold_cost(file), lambda: cost_of(peer))
+    ours, theirs = interleave(3, lambda: cold_cost(file), lambda: cost_of(peer))
     (cpu, _, memory), (peer_cpu, _, peer_memory) = zip(*ours, strict=True), zip(*theirs, strict=True)
     yield compared("First index of ceph-mon's debug file", "s", cpu, peer_cpu, "`llvm-gsymutil`, one thread", 1.5)
     yield compared("Peak memory of that", "MB", memory, peer_memory, "`llvm-gsymutil`, one thread", 1)
