@@ -5,6 +5,7 @@ import io
 import re
 import select
 from collections.abc import Callable, Iterator
+from itertools import repeat
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def parse(text: bytes, complain: Callable[[str], None]) -> Words:
     words = text.split()
     if not text.translate(None, _ADDRESS_BYTES):  # `int` would also take a sign or an underscore
         try:
-            return np.array([int(word, 16) for word in words], np.uint64)
+            return np.fromiter(map(int, words, repeat(16)), np.uint64, len(words))
         except (ValueError, OverflowError):
             pass
     addresses = []
