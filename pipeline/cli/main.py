@@ -56,6 +56,7 @@ def _options(
 
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy starts a thread for each of the host's cores, all unused
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them reads every installed package, and they see secrets
     gc.set_threshold(20_000)  # at the default of 700, collections take a tenth of every start
     try:
         app(prog_name="otlp-symbolizer")
