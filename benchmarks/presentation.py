@@ -3,7 +3,7 @@
 from html import escape
 
 TABLE_HEAD = "| Work | Ours | Beside | Ratio | Target | Met | Notes |\n|---|--:|---|--:|--:|---|---|"
-_ROW_HEIGHT, _LEFT, _UNIT_WIDTH = 42, 430, 170
+_ROW_HEIGHT, _LEFT, _UNIT_WIDTH = 42, 450, 150
 
 
 def _number(value):

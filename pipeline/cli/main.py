@@ -1,6 +1,8 @@
 """The entry point: the list of commands, and how a failure ends one."""
 
+import atexit
 import gc
+import logging
 import os
 import sys
 from typing import Annotated
@@ -58,10 +60,24 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy starts a thread for each of the host's cores, all unused
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them reads every installed package, and they see secrets
     gc.set_threshold(20_000)  # at the default of 700, collections take a tenth of every start
+    status = 1
+    atexit.register(lambda: _exit_now(status))  # it is the first, so it runs last
     try:
         app(prog_name="otlp-symbolizer")
     except Failure as failure:
         print(f"error: {failure}", file=sys.stderr)
-        sys.exit(failure.exit_status)
-    finally:
-        gc.freeze()  # or the interpreter walks every object several times as it exits
+        status = failure.exit_status
+    except SystemExit as ending:
+        status = int(ending.code or 0)
+    sys.exit(status)
+
+
+def _exit_now(status: int) -> None:
+    """Skips the interpreter's teardown. It is slow, and one of obstore's threads that wakes during it aborts us."""
+    logging.shutdown()
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        status = status or 1
+    os._exit(status)
