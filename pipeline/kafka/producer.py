@@ -6,10 +6,8 @@ refused too. It also gives up on a partition that has no leader for a while, and
 
 import asyncio
 import logging
-import random
 import time
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +16,12 @@ from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 
-from pipeline.config.kafka import KafkaExporterConfig, ProducerRetryConfig
+from pipeline.config.kafka import KafkaExporterConfig
 from pipeline.ends import Ack, Record, Refused, TooLarge
 from pipeline.kafka.batches import HEADER_BYTES, Payload, pack
 from pipeline.kafka.cluster import Cluster, Unreachable, describe, milliseconds
 from pipeline.kafka.codecs import CODECS, compressor
+from pipeline.retrying import retry_delays
 from pipeline.telemetry.health import Health
 from pipeline.telemetry.metrics import EXPORT_RETRIES
 
@@ -142,8 +141,9 @@ class PartitionWriter:
     async def _write(self, payload: Payload) -> None:
         """Raises `Refused` or `Failure`, and waits out everything else."""
         link, started = self._link, time.monotonic()
+        retries = link.config.retry_on_failure
         try:
-            for attempt, delay in enumerate(_delays(link.config.retry_on_failure)):
+            for attempt, delay in enumerate(retry_delays(retries.initial_interval, retries)):
                 try:
                     if attempt:
                         await link.refresh()
@@ -205,10 +205,3 @@ class PartitionWriter:
         if leader in (None, -1):
             raise errors.UnknownTopicOrPartitionError if leader is None else errors.LeaderNotAvailableError
         return await self._link.client.send(leader, request)
-
-
-def _delays(config: ProducerRetryConfig) -> Iterator[float]:
-    interval = config.initial_interval
-    while True:
-        yield interval * (1 + config.randomization_factor * random.uniform(-1, 1))
-        interval = min(interval * config.multiplier, config.max_interval)

@@ -1,11 +1,11 @@
 """When an exporter may send next."""
 
 import asyncio
-import random
 import time
 from collections.abc import Iterator
 
 from pipeline.config.otlp import RetryConfig
+from pipeline.retrying import retry_delays
 
 _LONGEST_HOLD_SECONDS = 3600.0  # a backend's mistake must not stop us for days
 
@@ -31,7 +31,4 @@ class Pacer:
 
 
 def backoff(config: RetryConfig) -> Iterator[float]:
-    interval = min(config.initial_interval, config.max_interval)
-    while True:
-        yield interval * (1 + random.uniform(-1, 1) * config.randomization_factor)
-        interval = min(interval * config.multiplier, config.max_interval)
+    return retry_delays(min(config.initial_interval, config.max_interval), config)
