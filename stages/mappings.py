@@ -58,9 +58,8 @@ class Attributes(NamedTuple):
                 kind = _ID_KEYS[strings[attribute.key_strindex]]
             except LookupError:
                 continue
-            value = attribute.value
-            ids[kind] = (value.string_value or self.text(value))[:_LONGEST_ID].decode("utf-8", "replace")
+            ids[kind] = self.text(attribute.value)[:_LONGEST_ID].decode("utf-8", "replace")
         gnu, go, htlhash = ids
         if "/" in gnu and not go:  # pprof has one build id, and its converters call whatever it holds a GNU id
             gnu, go = "", gnu
-        return ExecutableId(gnu.lower(), go, htlhash.lower()) if gnu or go or htlhash else None
+        return ExecutableId.of(gnu, go, htlhash) if gnu or go or htlhash else None
