@@ -5,9 +5,8 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from stages.decode import decode
 from stages.errors import MalformedBatch, UnsupportedRevision
-from stages.wire import field_header
 from tests.stages.conftest import INLINED, MAIN
-from tests.support.batches import Builder, frame, frames_of, rewrite
+from tests.support.batches import Builder, frame, frames_of, nest, rewrite
 
 
 @pytest.fixture
@@ -76,12 +75,6 @@ def test_a_string_that_is_not_utf8_stays_and_none_of_ours_is_like_it(batch, inde
     assert output.count(b"\xff\xfe") == 2
     repaired = frames_of(output.replace(b"\xff\xfe", b"XX"))
     assert repaired[1:] == [MAIN, INLINED, [frame("[lib\ufffd\ufffd.so]", system_name="")]]
-
-
-def nest(*path, body=b""):
-    for number in reversed(path):
-        body = field_header(number, len(body)) + body
-    return body
 
 
 OLDER = {

@@ -5,11 +5,11 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from stages.decode import decode
 from stages.deduplicate import deduplicate
-from stages.wire import field_header, fields
+from stages.wire import fields
 from symbolizer.identity import ExecutableId
 from symbolizer.reasons import NameStyle
 from tests.stages.conftest import INLINED, MAIN, NAME_ONLY
-from tests.support.batches import ID_KEY, Builder, frame, frames_of, make_index, rewrite
+from tests.support.batches import ID_KEY, Builder, frame, frames_of, make_index, nest, rewrite
 
 
 def one_frame(address, kind="native", frames=(), **mapping):
@@ -153,16 +153,20 @@ def test_a_deep_stack_and_a_long_inline_chain_arrive_whole(tmp_path):
 
 
 def test_what_we_do_not_read_leaves_as_the_bytes_it_came_in(indexes):
-    def nest(number, body):
-        return field_header(number, len(body)) + body
-
     resource = b"\x1a\x02\xff\xfe\x0a\x00\xf8\x07\x81\x00"  # descending order, bad UTF-8, an unknown and padded varint
     stack, link, unknown = b"\x08\x01\x08\x01", b"\x0a\x00\x12\x00", b"future"
-    tables = nest(7, stack) + nest(4, link) + nest(99, unknown) + nest(2, b"\x10\x80\x20\x08\x01" + nest(77, unknown))
-    output = rewrite(one_frame(0x1100) + nest(2, tables) + nest(1, resource) + nest(50, unknown), indexes)
+    tables = (
+        nest(7, body=stack)
+        + nest(4, body=link)
+        + nest(99, body=unknown)
+        + nest(2, body=b"\x10\x80\x20\x08\x01" + nest(77, body=unknown))
+    )
+    output = rewrite(
+        one_frame(0x1100) + nest(2, body=tables) + nest(1, body=resource) + nest(50, body=unknown), indexes
+    )
     top = [(number, value) for number, _, value in fields(output)]
     assert {(1, resource), (50, unknown)} < set(top)
     entries = [(number, value) for number, _, value in fields(dict(top)[2])]
     assert {(7, stack), (4, link), (99, unknown)} < set(entries)
     assert (77, 2, unknown) in fields(dict(entries)[2])
-    assert frames_of(nest(2, dict(top)[2]))[1:] == [INLINED, MAIN]
+    assert frames_of(nest(2, body=dict(top)[2]))[1:] == [INLINED, MAIN]

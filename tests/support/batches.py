@@ -8,6 +8,7 @@ from stages.deduplicate import deduplicate
 from stages.enrich import enrich
 from stages.placeholders import with_placeholders
 from stages.resolve import resolve
+from stages.wire import field_header
 from symbolizer.identity import ExecutableId
 from symbolizer.index.layout import Image, Segment
 from symbolizer.index.reader import Index
@@ -20,6 +21,12 @@ ID_KEY = "process.executable.build_id."
 
 def frame(name, line=0, file="", start_line=0, system_name=None):
     return Frame(name, name if system_name is None else system_name, file, line, start_line)
+
+
+def nest(*path, body=b""):
+    for number in reversed(path):
+        body = field_header(number, len(body)) + body
+    return body
 
 
 def make_index(path, frames_at, size=16):
