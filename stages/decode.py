@@ -95,7 +95,7 @@ def _decode(message: bytes) -> Batch:
     executable = executable_of.take(mapping)
     location = (is_ours & ~(is_untyped & (executable == NO_EXECUTABLE))).nonzero()[0]
 
-    lines = np.bincount(locations.record_of.take(locations.fields(LINES)), minlength=len(locations))
+    lines = np.bincount(locations.fields(LINES).record, minlength=len(locations))
     frames = NativeFrames(
         location=location,
         mapping=mapping.take(location),

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stages.records import PADDING, Records
+from stages.varints import as_fields
 from stages.wire import LEN
 from symbolizer.columns import Bytes, Ints, expand_ranges
 
 _CHUNK = len(PADDING)
-_TABULATED = 1 << 14
 
 
 class Encoded(NamedTuple):
@@ -20,99 +20,91 @@ class Encoded(NamedTuple):
     sizes: Ints
 
 
+class _Edits(NamedTuple):
+    """Each puts `size` bytes from `source` in place of those from `start` to `end`. All are places in one buffer."""
+
+    start: Ints
+    end: Ints
+    source: Ints
+    size: Ints
+
+
 def encode_messages(number: int, fields: Sequence[int], columns: Ints) -> Encoded:
     """Nested messages in field `number`, where `columns[i]` holds `fields[i]` of each. No message is all zero.
 
     Values are below 2**35. A positive varint has no zero byte, and a zero field is left out. So fields are laid out
     in 64-bit words, and deleting every zero byte closes the gaps.
     """
-    words, sizes = _as_fields(columns)
+    words, sizes = as_fields(columns)
     words += (words & 1) * np.array([[(field << 3) - 1] for field in fields])
     body_sizes = sum(sizes[1:], sizes[0])
     words[0] = (words[0] << 8 | body_sizes) << 8 | (number << 3 | LEN)
     return Encoded(words.astype("<i8", copy=False).T.tobytes().translate(None, b"\0"), body_sizes + 2)
 
 
-def replace_nested(records: Records, number: int, nested: int, counts: Ints, messages: Encoded) -> bytes:
-    """All `records` as field `number`, where record i has `counts[i]` of `messages` in place of its `nested` fields.
+def replace_nested(records: Records, number: int, nested: int, chosen: Ints, counts: Ints, messages: Encoded) -> Bytes:
+    """All `records` as field `number`, where record `chosen[i]` has `counts[i]` of `messages` as its `nested` fields.
 
-    A record with a count of 0 stays as it is.
+    `chosen` ascends, and no count is 0. The other records stay as they are.
     """
-    starts, sizes = np.empty((2, 3, len(records)), np.int64)  # of each record's header, kept bytes and new messages
-    kept, starts[1], sizes[1] = _without_nested(records, nested, counts)
+    source_ends = messages.sizes.cumsum().take(counts.cumsum() - 1)
+    added = source_ends.copy()
+    added[1:] -= source_ends[:-1]
+    sizes = records.ends - records.starts
+    sizes[chosen] += added
 
-    message_ends = np.zeros(len(messages.sizes) + 1, np.int64)
-    messages.sizes.cumsum(out=message_ends[1:])
-    last = counts.cumsum()
-    starts[2] = message_ends.take(last - counts)
-    sizes[2] = message_ends.take(last) - starts[2]
-    starts[2] += len(kept)
+    # The new fields go where the last of the old ones was, or else at the end.
+    old = records.fields(nested)
+    starts, ends = records.ends.copy(), records.ends.copy()
+    starts[old.record], ends[old.record] = old.start, old.end
+    edits = [_Edits(starts.take(chosen), ends.take(chosen), source_ends - added + len(records.data), added)]
+    sizes[chosen] -= edits[0].end - edits[0].start
+    if len(earlier := (starts.take(old.record) != old.start).nonzero()[0]):
+        earlier = earlier[np.isin(old.record.take(earlier), chosen)]
+        start, end = old.start.take(earlier), old.end.take(earlier)
+        edits.append(_Edits(start, end, start, np.zeros_like(start)))
+        np.subtract.at(sizes, old.record.take(earlier), end - start)
 
-    headers, header_sizes = _as_fields(sizes[1] + sizes[2])
-    headers = (headers & ~1 | (number << 3 | LEN)).astype("<i8", copy=False)
-    first_header = len(kept) + len(messages.data)
-    starts[0] = np.arange(first_header, first_header + headers.nbytes, 8)
-    sizes[0] = np.maximum(header_sizes, 2)  # a length of 0 is written all the same
+    # A header fits in the gap before its record, unless the length needs more than a byte.
+    long = (sizes >= 0x80).nonzero()[0]
+    lengths = b""
+    if len(long):
+        words, header_sizes = as_fields(sizes.take(long))
+        lengths, start = (words >> 8).astype("<i8", copy=False).tobytes(), records.starts.take(long)
+        source = np.arange(0, len(lengths), 8) + (len(records.data) + len(messages.data))
+        edits.append(_Edits(start - 1, start, source, header_sizes - 1))
+    buffer = np.frombuffer(bytearray().join([records.data.data, messages.data, lengths, PADDING]), np.uint8)
+    gaps = records.starts - 2
+    buffer[gaps], buffer[1:][gaps] = number << 3 | LEN, sizes.astype(np.uint8)
+    return _edited(buffer, records.ends[-1] if len(records) else 0, edits)
 
-    source = np.frombuffer(b"".join([kept.data, messages.data, headers.data, PADDING]), np.uint8)
-    return gather_ranges(source, starts.T.ravel(), sizes.T.ravel())[:-_CHUNK].tobytes()
+
+def _edited(buffer: Bytes, size: int, edits: list[_Edits]) -> Bytes:
+    """The first `size` bytes of the buffer, after edits that do not overlap. Those of the first entry are in order."""
+    start, end, source, added = edits[0]
+    if len(edits) > 1:
+        table = np.concatenate(edits, axis=1)
+        start, end, source, added = table.take(table[0].argsort(kind="stable"), 1)
+    starts, sizes = np.zeros((2, 2 * len(start) + 1), np.int64)  # kept, added, kept, and so on
+    starts[2::2], starts[1::2] = end, source
+    sizes[:-1:2], sizes[1::2], sizes[-1] = start, added, size
+    sizes[2::2] -= end
+    return _gather_ranges(buffer, starts, sizes)
 
 
-def gather_ranges(source: Bytes, starts: Ints, sizes: Ints) -> Bytes:
-    """These ranges of `source` end to end. Both it and the result end in padding.
+def _gather_ranges(source: Bytes, starts: Ints, sizes: Ints) -> Bytes:
+    """These ranges of `source`, which ends in padding, end to end.
 
     Whole chunks are copied, in order, so each range overwrites what the one before wrote past its end.
     """
     ends = sizes.cumsum()
-    places, result = ends - sizes, np.empty((ends[-1] if len(ends) else 0) + _CHUNK, np.uint8)
+    places, result = ends - sizes, np.empty(ends[-1] + _CHUNK, np.uint8)
     chunks_in, chunks_out = (
         np.ndarray(len(data) - _CHUNK + 1, f"V{_CHUNK}", data, strides=(1,)) for data in (source, result)
     )
     if len(long := (sizes > _CHUNK).nonzero()[0]):
         further = (sizes.take(long) - 1) // _CHUNK
-        owner, offset = long.repeat(further), expand_ranges(np.ones_like(long), further) * _CHUNK
+        owner, offset = long.repeat(further), expand_ranges(1, further) * _CHUNK
         chunks_out[places.take(owner) + offset] = chunks_in[starts.take(owner) + offset]
     chunks_out[places] = chunks_in[starts]
-    return result
-
-
-def _without_nested(records: Records, nested: int, counts: Ints) -> tuple[Bytes, Ints, Ints]:
-    """The records, less the `nested` fields of those with a count; and where each starts, and its size."""
-    fields = records.fields(nested)
-    fields = fields.take(counts.take(records.record_of.take(fields)).nonzero()[0])
-    if not len(fields):
-        return records.data, records.ends - records.sizes, records.sizes
-    edges = np.empty(2 * len(fields) + 2, np.int64)
-    edges[0], edges[-1] = 0, len(records.data)
-    edges[1:-1:2], edges[2:-1:2] = records.field_starts.take(fields), records.field_ends(fields)
-    runs = edges[1:] - edges[:-1]  # kept, dropped, kept, and so on
-    is_kept = np.zeros(len(runs), np.bool_)
-    is_kept[::2] = True
-    sizes = records.sizes.copy()
-    np.subtract.at(sizes, records.record_of.take(fields), runs[1::2])
-    return records.data[is_kept.repeat(runs)], (sizes + 1).cumsum() - sizes - 1, sizes
-
-
-def _as_fields(values: Ints) -> tuple[Ints, Ints]:
-    """Each value as a word that holds the byte 1, where its tag will go, and then its varint; and that size.
-
-    A value of 0 gives 0 and 0.
-    """
-    words, sizes = _SMALL_WORDS.take(values, mode="clip"), _SMALL_SIZES.take(values, mode="clip")
-    if np.count_nonzero(is_large := values >= _TABULATED):
-        words[is_large], sizes[is_large] = _computed_fields(values[is_large])
-    return words, sizes
-
-
-def _computed_fields(values: Ints) -> tuple[Ints, Ints]:
-    is_set = np.minimum(values, 1)
-    words, sizes = (values & 0x7F) << 8 | is_set, 2 * is_set
-    for byte in range(1, (int(values.max()).bit_length() + 6) // 7):
-        rest = values >> 7 * byte
-        has_more = np.minimum(rest, 1)
-        words |= ((rest & 0x7F) << 1 | has_more) << 8 * byte + 7
-        sizes += has_more
-    return words, sizes
-
-
-_SMALL_WORDS, _SMALL_SIZES = _computed_fields(np.arange(_TABULATED))
+    return result[:-_CHUNK]

@@ -25,12 +25,11 @@ def enrich(batch: Batch, answers: Answers) -> bytes:
         return batch.message
     depth = answers.depth.take(frame)
     line = expand_ranges(answers.first.take(frame), depth)
-    counts = np.zeros(len(batch.locations), np.int64)
-    counts[batch.frames.location.take(frame)] = depth
-    keep_their_lines = (batch.line_counts * (counts == 0)).nonzero()[0]
-    functions = append_functions(batch, answers.functions, answers.function.take(line), keep_their_lines)
+    location, keeps_lines = batch.frames.location.take(frame), batch.line_counts > 0
+    keeps_lines[location] = False
+    functions = append_functions(batch, answers.functions, answers.function.take(line), keeps_lines.nonzero()[0])
     lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.places, answers.line.take(line)]))
-    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, counts, lines)
+    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, location, depth, lines).data
     if not functions.encoded and locations in batch.message:
         return batch.message
     dictionary = batch.dictionary, locations, functions.encoded
@@ -55,8 +54,9 @@ def _improved_frames(batch: Batch, answers: Answers) -> Ints:
 def _judge_only_lines(batch: Batch, locations: Ints) -> tuple[Mask, Mask]:
     """For locations with one line: whether it lacks a line number, and whether it also lacks a real name."""
     fields, field_of = batch.locations.fields(LINES), np.zeros(len(batch.locations), np.int64)
-    field_of[batch.locations.record_of.take(fields)] = fields
-    lines = Records(batch.locations.values(field_of.take(locations)))
+    field_of[fields.record] = np.arange(len(fields.record))
+    field = field_of.take(locations)
+    lines = batch.locations.nested(fields.end.take(field), fields.value.take(field))
     is_name_only, function = lines.integers(_LINE) == 0, lines.integers(_FUNCTION_INDEX)
 
     is_stand_in = np.zeros(len(locations), np.bool_)

@@ -30,11 +30,11 @@ def find_examples(batch: Batch, executables: Collection[int]) -> dict[int, Examp
     try:
         resources = schema.parse(schema.Resources, batch.resources).resource_profiles
         stacks = Records(schema.parse(schema.Stacks, batch.dictionary).stack_table[:])
+        stack, location = stacks.repeated_integers(_LOCATION_INDICES)
     except MalformedBatch:
         return {}  # naming never reads these, so they fail nothing
     executable_at = np.full(len(batch.locations) + 1, NO_EXECUTABLE)
     executable_at[batch.frames.location] = batch.frames.executable
-    stack, location = stacks.repeated_integers(_LOCATION_INDICES)
     executable = executable_at.take(np.minimum(location.view(np.uint64), len(batch.locations)).view(np.int64))
     is_sought = np.isin(executable, list(executables))
     stack, executable = np.divmod(np.unique(stack[is_sought] << 32 | executable[is_sought]), 1 << 32)

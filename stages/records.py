@@ -1,136 +1,117 @@
 """Reads a table of small protobuf messages as columns, with no Python object for each field."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stages.errors import MalformedBatch
-from stages.wire import LEN, MAX_VARINT_BYTES, VARINT, field_spans
-from symbolizer.columns import Bytes, Ints, Mask, Words, expand_ranges
+from stages.varints import read_varints
+from stages.wire import LEN, VARINT, field_spans, read_varint
+from symbolizer.columns import Bytes, Ints, expand_ranges
 
-PADDING = bytes(32)  # so that a wide read may run past the last record
-_LOCK_STEP_ROUNDS = 32  # a record with more fields is finished alone
-_END, _UNKNOWN_TAG = 0, 0xFF
+PADDING = b"\1" * 32  # so that a wide read may run past the last record
+GAP = b"\0\1"  # no field begins with a zero, and two bytes leave room for a short record's header
+_LEADERS, _FIELDS_OF_A_LEADER = 4, 32  # what is left after these is read one field at a time
+
+
+class Fields(NamedTuple):
+    """Fields of one tag. Those of one record are in order."""
+
+    record: Ints
+    start: Ints  # of the tag
+    end: Ints
+    value: Ints  # a varint in 64 signed bits, or else how many bytes follow the length
+
+
+_NO_FIELDS = Fields(*np.empty((4, 0), np.int64))
 
 
 class Records:
-    """The records lie end to end in `data`, each followed by a zero byte, which counts as its last field.
-
-    The fields of all records are numbered in order. Raises MalformedBatch if a field is not valid protobuf.
-    """
+    """The records lie in `data`, each between two gaps. Raises MalformedBatch if a field is not valid protobuf."""
 
     def __init__(self, records: Sequence[bytes]) -> None:
         self.entries = records
-        self.sizes: Ints = np.fromiter(map(len, records), np.int64, len(records))
-        self.ends: Ints = (self.sizes + 1).cumsum() - 1
-        self._joined = b"\0".join(records) + b"\0" + PADDING
+        self._joined = GAP.join([b"", *records, PADDING])
         self.data: Bytes = np.frombuffer(self._joined, np.uint8)
+        gaps = (self.data == 0).nonzero()[0]
+        if len(gaps) > len(records) + 1:  # a record holds a zero, which is rare
+            gaps = np.cumsum([0, *(len(record) + len(GAP) for record in records)])
+        self.starts: Ints = gaps[:-1] + len(GAP)
+        self.ends: Ints = gaps[1:]
 
-        is_start, unusual = self._mark_fields()
-        self.field_starts: Ints = is_start.nonzero()[0]
-        self._tags: Bytes = self.data.take(self.field_starts)
-        self._header_sizes: Bytes = (self._tags >> 1 & 1) + 1  # the tag, and a length if it has one
-        if unusual:
-            tag, start, value_start, _ = np.array(unusual).T
-            field = self.field_starts.searchsorted(start)
-            self._tags[field], self._header_sizes[field] = np.minimum(tag, _UNKNOWN_TAG), value_start - start
-        # How many records have ended before a field that is no end itself.
-        self.record_of: Ints = (self._tags == _END).astype(np.int64).cumsum()
+        self._found: defaultdict[int, list[Fields]] = defaultdict(list)  # by tag
+        at = self.starts.copy()
+        if len(records) and not self._follow_leaders(at):
+            self._read_singly(at)
 
     def __len__(self) -> int:
-        return len(self.sizes)
+        return len(self.starts)
 
-    def fields(self, number: int, wire_type: int = LEN) -> Ints:
-        is_wanted: Mask = self._tags == (number << 3 | wire_type)
-        return is_wanted.nonzero()[0]
+    def fields(self, number: int, wire_type: int = LEN) -> Fields:
+        parts = self._found.get(number << 3 | wire_type, [_NO_FIELDS])
+        return parts[0] if len(parts) == 1 else Fields(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def value_starts(self, fields: Ints) -> Ints:
-        starts: Ints = self.field_starts.take(fields) + self._header_sizes.take(fields)
-        return starts
-
-    def field_ends(self, fields: Ints) -> Ints:
-        return self.field_starts[1:].take(fields)
-
-    def values(self, fields: Ints) -> list[bytes]:
-        bounds = zip(self.value_starts(fields).tolist(), self.field_ends(fields).tolist(), strict=True)
-        return [self._joined[start:end] for start, end in bounds]
+    def nested(self, ends: Ints, sizes: Ints) -> "Records":
+        """The messages inside some of the fields, given by their `end` and `value`."""
+        spans = zip((ends - sizes).tolist(), ends.tolist(), strict=True)
+        return Records([self._joined[start:end] for start, end in spans])
 
     def integers(self, number: int) -> Ints:
         """A varint field of each record, 0 where it is absent. View the result as unsigned for a uint64."""
-        fields, column = self.fields(number, VARINT), np.zeros(len(self.sizes), np.int64)
-        column[self.record_of.take(fields)] = read_varints(self.data, self.value_starts(fields))
+        fields, column = self.fields(number, VARINT), np.zeros(len(self.starts), np.int64)
+        column[fields.record] = fields.value
         return column
 
     def repeated_integers(self, number: int) -> tuple[Ints, Ints]:
-        """`(record, value)` for each element of a repeated varint field, packed or not."""
-        fields = ((self._tags | LEN) == (number << 3 | LEN)).nonzero()[0]
-        record, at = self.record_of.take(fields), self.value_starts(fields)
-        sizes = self.field_ends(fields) - at
+        """`(record, value)` for each element of a repeated varint field, packed or not, in no particular order."""
+        record, _, end, sizes = self.fields(number)
+        at = end - sizes
         if np.count_nonzero(sizes - 1):
             at = expand_ranges(at, sizes)
-            # An element begins after a byte that ends a varint: a tag, a length or the element before.
+            # An element begins after a byte that ends a varint: the length, or the element before.
             first = (self.data.take(at - 1) < 0x80).nonzero()[0]
             record, at = record.repeat(sizes).take(first), at.take(first)
-        return record, read_varints(self.data, at)
+        values, _ = read_varints(self.data, at)
+        if len((single := self.fields(number, VARINT)).record):
+            return np.append(record, single.record), np.append(values, single.value)
+        return record, values
 
-    def _mark_fields(self) -> tuple[Mask, list[tuple[int, int, int, int]]]:
-        """Walks all records in lock step, one field a round. A walk halts at its end, or at anything unusual."""
-        field_sizes, is_start = _simple_field_sizes(self.data), np.zeros(len(self.data), np.bool_)
-        at = self.ends - self.sizes
-        for _ in range(_LOCK_STEP_ROUNDS):
-            is_start[at] = True
-            steps = field_sizes.take(at, mode="clip")
-            if not np.count_nonzero(steps):
-                break
-            at += steps
-            if np.count_nonzero(at > self.ends):
-                raise MalformedBatch("not OTLP protobuf: a field is cut off")
+    def _follow_leaders(self, at: Ints) -> bool:
+        """Moves `at` on through the records, and says whether all have ended.
 
-        unusual: list[tuple[int, int, int, int]] = []
-        if len(halted := (at != self.ends).nonzero()[0]):
-            for first, end in zip(at[halted].tolist(), self.ends[halted].tolist(), strict=True):
-                unusual += field_spans(self._joined, first, end)
-            is_start[[start for _, start, _, _ in unusual]] = True
-        is_start[self.ends] = True
-        return is_start, unusual
+        A producer writes its fields in one order, though not always by number. So the record with the most bytes left
+        leads, and at each of its fields all records that have the same one next read it together.
+        """
+        for _ in range(_LEADERS):
+            left = self.ends - at
+            if not np.count_nonzero(left):
+                return True
+            leader = left.argmax()
+            spans = field_spans(self._joined, int(at[leader]), int(self.ends[leader]))
+            for tag, _, _, _ in islice(spans, _FIELDS_OF_A_LEADER):
+                if tag < 0x80 and tag & 7 in (VARINT, LEN):
+                    self._read_together(at, tag)
+        return False
 
+    def _read_together(self, at: Ints, tag: int) -> None:
+        record = (self.data.take(at, mode="clip") == tag).nonzero()[0]
+        start = at.take(record)
+        value, end = read_varints(self.data, start + 1)
+        if tag & 7 == LEN:
+            end += np.minimum(value.view(np.uint64), len(self.data)).view(np.int64)  # no length may lead backwards
+        at[record] = end
+        self._found[tag].append(Fields(record, start, end, value))
 
-def _simple_field_sizes(data: Bytes) -> Bytes:
-    """For every byte, the size of the varint or short nested field that would begin there, or else 0."""
-    tag, following = data[:-1], data[1:]
-    is_continued = following >= 0x80
-    continued = is_continued.astype(np.uint8)  # becomes the length of the run of such bytes from here, up to 16
-    for reach in (1, 2, 4, 8):
-        head = continued[:-reach]
-        head += (head == reach).view(np.uint8) * continued[reach:]
-    shape = tag & 0x87
-    is_varint = (shape == VARINT) & (continued < MAX_VARINT_BYTES)
-    is_short = (shape == LEN) > is_continued
-    is_simple = (is_varint | is_short) & (tag >= 8)
-    sizes: Bytes = (is_short.view(np.uint8) * following + continued + 2) * is_simple.view(np.uint8)
-    return sizes
-
-
-def read_varints(data: Bytes, at: Ints) -> Ints:
-    """The varints at these positions, as 64 signed bits. At least 16 bytes must follow each position."""
-    first = data.take(at)
-    if not np.count_nonzero(first & 0x80):
-        return first.astype(np.int64)
-    words: Words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    values, last_bytes = _decode_words(words[at])
-    if np.count_nonzero(last_bytes) < len(at):
-        is_longer = last_bytes == 0
-        values[is_longer] |= _decode_words(words[at[is_longer] + 8])[0] << 56
-    signed: Ints = values.view(np.int64)
-    return signed
-
-
-def _decode_words(words: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The varint at the low end of each word, and its bytes that could end one: none, if it goes on past the word."""
-    last_bytes = ~words & 0x8080_8080_8080_8080
-    words = words & (last_bytes ^ (last_bytes - 1))
-    words = words & 0x007F_007F_007F_007F | (words & 0x7F00_7F00_7F00_7F00) >> 1
-    words = words & 0x0000_3FFF_0000_3FFF | (words & 0x3FFF_0000_3FFF_0000) >> 2
-    return words & 0x0FFF_FFFF | words >> 32 << 28, last_bytes
+    def _read_singly(self, at: Ints) -> None:
+        if np.count_nonzero(at > self.ends):
+            raise MalformedBatch("not OTLP protobuf: a field is cut off")
+        rows = defaultdict(list)
+        for record in (at < self.ends).nonzero()[0].tolist():
+            for tag, start, value_start, end in field_spans(self._joined, int(at[record]), int(self.ends[record])):
+                value = read_varint(self._joined, value_start, end)[0] if tag & 7 == VARINT else end - value_start
+                rows[tag].append((record, start, end, value))
+        for tag, found in rows.items():
+            self._found[tag].append(Fields(*np.array(found, np.uint64).view(np.int64).T))

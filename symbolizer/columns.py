@@ -18,7 +18,7 @@ def starts_of(counts: Ints) -> Ints:
     return starts
 
 
-def expand_ranges(starts: Ints, counts: Ints) -> Ints:
+def expand_ranges(starts: Ints | int, counts: Ints) -> Ints:
     """`range(start, start + count)` for each pair, concatenated."""
     expanded = (starts - starts_of(counts)).repeat(counts)
     expanded += np.arange(len(expanded))

@@ -37,11 +37,13 @@ def test_columns_match_the_generated_classes(encoded):
     records, expected = Records(encoded), [Location.FromString(one) for one in encoded]
     assert records.integers(1).tolist() == [one.mapping_index for one in expected]
     assert records.integers(2).view(np.uint64).tolist() == [one.address for one in expected]
-    assert np.bincount(records.record_of[records.fields(3)], minlength=len(encoded)).tolist() == [
+    assert np.bincount(records.fields(3).record, minlength=len(encoded)).tolist() == [
         len(one.lines) for one in expected
     ]
     owner, values = records.repeated_integers(4)
-    assert [values[owner == at].tolist() for at in range(len(encoded))] == [one.attribute_indices for one in expected]
+    assert sorted(zip(owner.tolist(), values.tolist(), strict=True)) == sorted(
+        (at, index) for at, one in enumerate(expected) for index in one.attribute_indices
+    )
 
 
 @given(locations, st.data())
@@ -51,13 +53,14 @@ def test_replacing_lines_matches_the_generated_classes(encoded, data):
     added = [data.draw(st.lists(new_line, max_size=2)) * data.draw(st.sampled_from([1, 30])) for _ in encoded]
     columns = np.array([pair for pairs in added for pair in pairs], np.int64).reshape(-1, 2).T
     counts = np.array(list(map(len, added)), np.int64)
-    table = replace_nested(Records(encoded), 2, 3, counts, encode_messages(3, (1, 2), columns))
+    [chosen] = counts.nonzero()
+    table = replace_nested(Records(encoded), 2, 3, chosen, counts[chosen], encode_messages(3, (1, 2), columns))
     expected = [Location.FromString(one) for one in encoded]
     for location, pairs in zip(expected, added, strict=True):
         if pairs:
             location.ClearField("lines")
             location.MergeFrom(Location(lines=[{"function_index": f, "line": n} for f, n in pairs]))
-    assert list(ProfilesDictionary.FromString(table).location_table) == expected
+    assert list(ProfilesDictionary.FromString(table.tobytes()).location_table) == expected
 
 
 @given(st.lists(st.tuples(of_any_width(31), of_any_width(31), of_any_width(31), of_any_width(32)).filter(any)))
