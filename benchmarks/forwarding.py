@@ -85,6 +85,8 @@ def beside_a_collector(scratch):
             count, target = WORK[capture.name]
             batches = list(islice(cycle(capture.batches()), count))
             ours, theirs = Side(kafka, f"{capture.name}-stage"), Side(kafka, f"{capture.name}-collector")
+            # Or zstd would find a batch's repeat in the same Kafka batch, and real batches never repeat.
+            ours.exporters["kafka"]["producer"]["flush_max_messages"] = len(capture.batches())
             # By default the Collector drops what overflows its queue.
             theirs.exporters["kafka"]["sending_queue"] = {"block_on_overflow": True}
             with (

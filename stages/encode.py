@@ -1,6 +1,6 @@
 """Writes columns as protobuf, with no Python object for each field. Field numbers are below 16."""
 
-from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from stages.records import PADDING, Records
 from stages.varints import as_fields
 from stages.wire import LEN
-from symbolizer.columns import Bytes, Ints, expand_ranges
+from symbolizer.columns import Bytes, Ints, expand_ranges, largest, running_sum
 
 _CHUNK = len(PADDING)
 
@@ -29,36 +29,40 @@ class _Edits(NamedTuple):
     size: Ints
 
 
-def encode_messages(number: int, fields: Sequence[int], columns: Ints) -> Encoded:
+def encode_messages(number: int, fields: tuple[int, ...], columns: Ints) -> Encoded:
     """Nested messages in field `number`, where `columns[i]` holds `fields[i]` of each. No message is all zero.
 
     Values are below 2**35. A positive varint has no zero byte, and a zero field is left out. So fields are laid out
     in 64-bit words, and deleting every zero byte closes the gaps.
     """
     words, sizes = as_fields(columns)
-    words += (words & 1) * np.array([[(field << 3) - 1] for field in fields])
+    words += (words & 1) * _tags_less_one(fields)
     body_sizes = sum(sizes[1:], sizes[0])
     words[0] = (words[0] << 8 | body_sizes) << 8 | (number << 3 | LEN)
     return Encoded(words.astype("<i8", copy=False).T.tobytes().translate(None, b"\0"), body_sizes + 2)
 
 
-def replace_nested(records: Records, number: int, nested: int, chosen: Ints, counts: Ints, messages: Encoded) -> Bytes:
+@cache
+def _tags_less_one(fields: tuple[int, ...]) -> Ints:
+    return np.array([[(field << 3) - 1] for field in fields])
+
+
+def replace_nested(records: Records, number: int, nested: int, chosen: Ints, counts: Ints, messages: Encoded) -> bytes:
     """All `records` as field `number`, where record `chosen[i]` has `counts[i]` of `messages` as its `nested` fields.
 
     `chosen` ascends, and no count is 0. The other records stay as they are.
     """
-    source_ends = messages.sizes.cumsum().take(counts.cumsum() - 1)
+    source_ends = running_sum(messages.sizes).take(running_sum(counts) - 1)
     added = source_ends.copy()
     added[1:] -= source_ends[:-1]
-    sizes = records.ends - records.starts
-    sizes[chosen] += added
 
     # The new fields go where the last of the old ones was, or else at the end.
     old = records.fields(nested)
     starts, ends = records.ends.copy(), records.ends.copy()
     starts[old.record], ends[old.record] = old.start, old.end
     edits = [_Edits(starts.take(chosen), ends.take(chosen), source_ends - added + len(records.data), added)]
-    sizes[chosen] -= edits[0].end - edits[0].start
+    sizes = records.ends - records.starts
+    sizes[chosen] += added - (edits[0].end - edits[0].start)
     if len(earlier := (starts.take(old.record) != old.start).nonzero()[0]):
         earlier = earlier[np.isin(old.record.take(earlier), chosen)]
         start, end = old.start.take(earlier), old.end.take(earlier)
@@ -66,9 +70,9 @@ def replace_nested(records: Records, number: int, nested: int, chosen: Ints, cou
         np.subtract.at(sizes, old.record.take(earlier), end - start)
 
     # A header fits in the gap before its record, unless the length needs more than a byte.
-    long = (sizes >= 0x80).nonzero()[0]
     lengths = b""
-    if len(long):
+    if largest(sizes) >= 0x80:
+        long = (sizes >= 0x80).nonzero()[0]
         words, header_sizes = as_fields(sizes.take(long))
         lengths, start = (words >> 8).astype("<i8", copy=False).tobytes(), records.starts.take(long)
         source = np.arange(0, len(lengths), 8) + (len(records.data) + len(messages.data))
@@ -76,7 +80,7 @@ def replace_nested(records: Records, number: int, nested: int, chosen: Ints, cou
     buffer = np.frombuffer(bytearray().join([records.data.data, messages.data, lengths, PADDING]), np.uint8)
     gaps = records.starts - 2
     buffer[gaps], buffer[1:][gaps] = number << 3 | LEN, sizes.astype(np.uint8)
-    return _edited(buffer, records.ends[-1] if len(records) else 0, edits)
+    return _edited(buffer, records.ends[-1] if len(records) else 0, edits).tobytes()
 
 
 def _edited(buffer: Bytes, size: int, edits: list[_Edits]) -> Bytes:
@@ -97,7 +101,7 @@ def _gather_ranges(source: Bytes, starts: Ints, sizes: Ints) -> Bytes:
 
     Whole chunks are copied, in order, so each range overwrites what the one before wrote past its end.
     """
-    ends = sizes.cumsum()
+    ends = running_sum(sizes)
     places, result = ends - sizes, np.empty(ends[-1] + _CHUNK, np.uint8)
     chunks_in, chunks_out = (
         np.ndarray(len(data) - _CHUNK + 1, f"V{_CHUNK}", data, strides=(1,)) for data in (source, result)

@@ -11,7 +11,7 @@ from stages.records import Records
 from stages.resolve import Answers
 from stages.tables import FUNCTION_FIELDS, append_functions
 from stages.wire import field_header
-from symbolizer.columns import Ints, Mask, expand_ranges
+from symbolizer.columns import Ints, Mask, distinct, expand_ranges
 
 _DICTIONARY = schema.number_of(ProfilesData, "dictionary")
 _LOCATION_TABLE = schema.number_of(ProfilesDictionary, "location_table")
@@ -27,12 +27,18 @@ def enrich(batch: Batch, answers: Answers) -> bytes:
     line = expand_ranges(answers.first.take(frame), depth)
     location, keeps_lines = batch.frames.location.take(frame), batch.line_counts > 0
     keeps_lines[location] = False
-    functions = append_functions(batch, answers.functions, answers.function.take(line), keeps_lines.nonzero()[0])
-    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([functions.places, answers.line.take(line)]))
-    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, location, depth, lines).data
-    if not functions.encoded and locations in batch.message:
+    functions, function = answers.functions, answers.function.take(line)
+    if len(frame) < np.count_nonzero(answers.depth):  # an answer that is not written must add nothing
+        chosen, renumbered = distinct(function)
+        functions, function = functions.only(function.take(chosen)), renumbered
+
+    appended = append_functions(batch, functions, keeps_lines.nonzero()[0])
+    columns = np.array([appended.places.take(function), answers.line.take(line)])
+    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), columns)
+    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, location, depth, lines)
+    if not any(appended.encoded) and locations in batch.message:
         return batch.message
-    dictionary = batch.dictionary, locations, functions.encoded
+    dictionary = batch.dictionary, locations, *appended.encoded
     return b"".join([batch.resources, field_header(_DICTIONARY, sum(map(len, dictionary))), *dictionary])
 
 

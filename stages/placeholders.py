@@ -15,6 +15,8 @@ def is_placeholder(name: bytes) -> bool:
 def with_placeholders(batch: Batch, answers: Answers) -> Answers:
     """Answers each frame that would leave without lines with its file's name."""
     unnamed = ((answers.depth == 0) & (batch.frames.lines == 0)).nonzero()[0]
+    if not len(unnamed):
+        return answers
     mapping = batch.frames.mapping.take(unnamed)
     chosen, placeholder = distinct(mapping)
     names = [f"[{batch.file_name(index) or 'unknown'}]".encode() for index in mapping.take(chosen).tolist()]

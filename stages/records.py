@@ -10,11 +10,12 @@ import numpy as np
 from stages.errors import MalformedBatch
 from stages.varints import read_varints
 from stages.wire import LEN, VARINT, field_spans, read_varint
-from symbolizer.columns import Bytes, Ints, expand_ranges
+from symbolizer.columns import Bytes, Ints, expand_ranges, largest
 
 PADDING = b"\1" * 32  # so that a wide read may run past the last record
 GAP = b"\0\1"  # no field begins with a zero, and two bytes leave room for a short record's header
 _LEADERS, _FIELDS_OF_A_LEADER = 4, 32  # what is left after these is read one field at a time
+_CUT_OFF = "not OTLP protobuf: a field is cut off"
 
 
 class Fields(NamedTuple):
@@ -101,13 +102,15 @@ class Records:
         start = at.take(record)
         value, end = read_varints(self.data, start + 1)
         if tag & 7 == LEN:
-            end += np.minimum(value.view(np.uint64), len(self.data)).view(np.int64)  # no length may lead backwards
+            if largest(value) > len(self.data):  # it could lead backwards
+                raise MalformedBatch(_CUT_OFF)
+            end += value
         at[record] = end
         self._found[tag].append(Fields(record, start, end, value))
 
     def _read_singly(self, at: Ints) -> None:
         if np.count_nonzero(at > self.ends):
-            raise MalformedBatch("not OTLP protobuf: a field is cut off")
+            raise MalformedBatch(_CUT_OFF)
         rows = defaultdict(list)
         for record in (at < self.ends).nonzero()[0].tolist():
             for tag, start, value_start, end in field_spans(self._joined, int(at[record]), int(self.ends[record])):

@@ -4,9 +4,18 @@ import numpy as np
 
 from stages.errors import MalformedBatch
 from stages.wire import MAX_VARINT_BYTES
-from symbolizer.columns import Bytes, Ints
+from symbolizer.columns import Bytes, Ints, largest
 
+# Arrays, since numpy would convert a Python number at every use.
 _TOP_BITS = np.array(0x8080_8080_8080_8080, np.uint64).view(np.int64)
+_FOLDS = [  # each closes the gaps between neighbouring groups of bits: the low groups, the high ones, and the gap
+    tuple(map(np.array, fold))
+    for fold in (
+        (0x007F_007F_007F_007F, 0x7F00_7F00_7F00_7F00, 1),
+        (0x0000_3FFF_0000_3FFF, 0x3FFF_0000_3FFF_0000, 2),
+        (0x0000_0000_0FFF_FFFF, 0x0FFF_FFFF_0000_0000, 4),
+    )
+]
 _TABULATED = 1 << 14
 
 
@@ -32,9 +41,9 @@ def _decode_words(words: Ints) -> tuple[Ints, Ints, Bytes]:
     last_bytes = ~words & _TOP_BITS
     own_bits = last_bytes ^ (last_bytes - 1)
     words &= own_bits
-    words = words & 0x007F_007F_007F_007F | (words & 0x7F00_7F00_7F00_7F00) >> 1
-    words = words & 0x0000_3FFF_0000_3FFF | (words & 0x3FFF_0000_3FFF_0000) >> 2
-    return words & 0x0FFF_FFFF | words >> 32 << 28, last_bytes, np.bitwise_count(own_bits.view(np.uint64)) >> 3
+    for low, high, gap in _FOLDS:
+        words = words & low | (words & high) >> gap
+    return words, last_bytes, np.bitwise_count(own_bits.view(np.uint64)) >> 3
 
 
 def as_fields(values: Ints) -> tuple[Ints, Ints]:
@@ -43,7 +52,8 @@ def as_fields(values: Ints) -> tuple[Ints, Ints]:
     Values are below 2**35. A value of 0 gives 0 and 0.
     """
     words, sizes = _SMALL_WORDS.take(values, mode="clip"), _SMALL_SIZES.take(values, mode="clip")
-    if len(large := (values.ravel() >= _TABULATED).nonzero()[0]):
+    if largest(values) >= _TABULATED:
+        large = (values.ravel() >= _TABULATED).nonzero()[0]
         words.flat[large], sizes.flat[large] = _computed_fields(values.take(large))
     return words, sizes
 
@@ -51,7 +61,7 @@ def as_fields(values: Ints) -> tuple[Ints, Ints]:
 def _computed_fields(values: Ints) -> tuple[Ints, Ints]:
     is_set = np.minimum(values, 1)
     words, sizes = (values & 0x7F) << 8 | is_set, 2 * is_set
-    for byte in range(1, (int(values.max()).bit_length() + 6) // 7):
+    for byte in range(1, (largest(values).bit_length() + 6) // 7):
         rest = values >> 7 * byte
         has_more = np.minimum(rest, 1)
         words |= ((rest & 0x7F) << 1 | has_more) << 8 * byte + 7

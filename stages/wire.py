@@ -8,10 +8,13 @@ from stages.errors import MalformedBatch
 VARINT, FIXED64, LEN, START_GROUP, END_GROUP, FIXED32 = range(6)
 MAX_VARINT_BYTES = 10
 _MAX_TAG = 0xFFFF_FFFF
+_FIXED_SIZES = {FIXED64: 8, FIXED32: 4}
 
 
 def read_varint(data: bytes, at: int, end: int) -> tuple[int, int]:
     """The value at `at`, and the position after it."""
+    if at < end and data[at] < 0x80:
+        return data[at], at + 1
     value = shift = 0
     for position in range(at, min(at + MAX_VARINT_BYTES, end)):
         value |= (data[position] & 0x7F) << shift
@@ -43,7 +46,7 @@ def _read_field(data: bytes, at: int, end: int) -> tuple[int, int, int]:
         raise MalformedBatch("not OTLP protobuf: a field has an invalid tag")
     if wire_type == VARINT:
         return tag, at, read_varint(data, at, end)[1]
-    size = {FIXED64: 8, FIXED32: 4}.get(wire_type, 0)
+    size = _FIXED_SIZES.get(wire_type, 0)
     if wire_type == LEN:
         size, at = read_varint(data, at, end)
     if at + size > end:
@@ -62,7 +65,8 @@ def varint(value: int) -> bytes:
     while value >= 0x80:
         encoded.append(value & 0x7F | 0x80)
         value >>= 7
-    return bytes([*encoded, value])
+    encoded.append(value)
+    return bytes(encoded)
 
 
 def field_header(number: int, size: int) -> bytes:

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import google_crc32c
 from aiokafka.record.memory_records import MemoryRecords
-from aiokafka.record.util import calc_crc32c, decode_varint, encode_varint
+from aiokafka.record.util import decode_varint, encode_varint
 
 from pipeline.ends import Record
 from pipeline.kafka.codecs import NONE, Undecodable, decompress
@@ -40,8 +41,8 @@ class Payload(NamedTuple):
         """The whole batch. Its time is now: an old one would invite early deletion."""
         now = time.time_ns() // 1_000_000
         header = _HEADER.pack(self.codec, self.records - 1, now, now, producer_id, epoch, sequence, self.records)
-        checked = header + self.data
-        return _FRAME.pack(0, self.size - _LENGTH_END, -1, _VERSION, calc_crc32c(checked)) + checked
+        checksum = google_crc32c.extend(google_crc32c.value(header), self.data)
+        return _FRAME.pack(0, self.size - _LENGTH_END, -1, _VERSION, checksum) + header + self.data
 
 
 def size_bound(record: Record) -> int:
@@ -100,7 +101,7 @@ class FetchedBatch:
         attributes, last_delta, self._time, _, self.producer_id, _, _, self._count = _HEADER.unpack_from(
             data, _FRAME.size
         )
-        self._intact = calc_crc32c(data[_FRAME.size :]) == checksum
+        self._intact = google_crc32c.value(data[_FRAME.size :]) == checksum
         self._codec = attributes & _CODEC_BITS
         self.is_transactional = self._intact and bool(attributes & _TRANSACTIONAL_BIT)
         self.is_control_batch = self._intact and bool(attributes & _CONTROL_BIT)

@@ -49,9 +49,11 @@ class Ledger:
         misses = [Reason.NO_BUILD_ID, *map(handles.__getitem__, batch.executables)]
         outcome = (answers.depth == 0) * (1 + (batch.frames.lines > 0))  # named, unnamed or kept
         counts = np.bincount((batch.frames.executable + 1) * 3 + outcome, minlength=3 * len(entries)).reshape(-1, 3)
+        all_named = 0
         unanswered: dict[Reason, tuple[int, int]] = {}
         for entry, miss, (named, unnamed, kept) in zip(entries, misses, counts.tolist(), strict=True):
             entry.named += named
+            all_named += named
             if unnamed or kept:
                 entry.reason = reason = miss if isinstance(miss, Reason) else Reason.OUTSIDE_ANY_FUNCTION
                 entry.unnamed += unnamed
@@ -59,7 +61,7 @@ class Ledger:
                 all_unnamed, all_kept = unanswered.get(reason, (0, 0))
                 unanswered[reason] = all_unnamed + unnamed, all_kept + kept
             entry.batches += bool(named or unnamed or kept)
-        _NAMED.inc(int(counts[:, 0].sum()))
+        _NAMED.inc(all_named)
         for reason, totals in unanswered.items():
             for counter, total in zip(_UNANSWERED[reason], totals, strict=True):
                 counter.inc(total)

@@ -29,13 +29,21 @@ class Frame(NamedTuple):
 
 
 class Functions(NamedTuple):
-    """Distinct functions. The first three columns index `strings`, which are UTF-8 and may repeat."""
+    """Distinct functions. The first three columns index `strings`, which are UTF-8, all in use, and may repeat."""
 
     name: Ints
     system_name: Ints
     file: Ints
     start_line: Ints
     strings: list[bytes]
+
+    def only(self, rows: Ints | slice) -> "Functions":
+        """These rows, and no strings but theirs."""
+        texts = np.array(self[:3])[:, rows].ravel()
+        chosen, inverse = distinct(texts)
+        name, system_name, file = inverse.reshape(3, -1)
+        strings = [self.strings[number] for number in texts.take(chosen).tolist()]
+        return Functions(name, system_name, file, self.start_line[rows], strings)
 
 
 @dataclass(frozen=True)
@@ -75,9 +83,11 @@ def resolve(
     The result holds copies, so it outlives the handles.
     """
     depth, handle, function, line = locate(handles, addresses, counts)
-    chosen, inverse = distinct(handle << 32 | function)
+    chosen, inverse = distinct(handle << 32 | function, 32 + len(handles).bit_length())
     functions = _read_functions(handles, handle.take(chosen), function.take(chosen))
-    return Resolved(depth, inverse, line, _restyle(functions, NameStyle(names)))
+    if names != NameStyle.FULL:
+        functions = _restyle(functions, NameStyle(names)).only(slice(None))
+    return Resolved(depth, inverse, line, functions)
 
 
 def locate(handles: Sequence[Index], addresses: ArrayLike, counts: ArrayLike | None = None) -> Located:
@@ -139,19 +149,17 @@ def _read_functions(handles: Sequence[Index], owner: Ints, function: Ints) -> Fu
     offset, length = records[:3], records[3:6]
     # An empty string has the offset of the string after it.
     keys = ((offset << 1 | (owner << 33 | 1)) * np.minimum(length, 1)).ravel()
-    chosen, inverse = distinct(keys)
+    chosen, inverse = distinct(keys, 33 + len(handles).bit_length())
     text_owner = keys.take(chosen) >> 33
     start = offset.take(chosen) + np.array([handle.strings_at for handle in handles], np.int64).take(text_owner)
     memories = [handle.memory for handle in handles]
-    spans = zip(text_owner.tolist(), start.tolist(), (start + length.take(chosen)).tolist(), strict=True)
+    spans = zip(text_owner.data, start.data, (start + length.take(chosen)).data, strict=True)
     strings = [memories[memory][first:end] for memory, first, end in spans]
     name, system_name, file = inverse.reshape(3, -1)
     return Functions(name, system_name, file, records[6], strings)
 
 
 def _restyle(functions: Functions, names: NameStyle) -> Functions:
-    if names is NameStyle.FULL:
-        return functions
     if names is NameStyle.NONE:
         return functions._replace(name=functions.system_name)
     strings = functions.strings

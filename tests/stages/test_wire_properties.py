@@ -60,7 +60,7 @@ def test_replacing_lines_matches_the_generated_classes(encoded, data):
         if pairs:
             location.ClearField("lines")
             location.MergeFrom(Location(lines=[{"function_index": f, "line": n} for f, n in pairs]))
-    assert list(ProfilesDictionary.FromString(table.tobytes()).location_table) == expected
+    assert list(ProfilesDictionary.FromString(table).location_table) == expected
 
 
 @given(st.lists(st.tuples(of_any_width(31), of_any_width(31), of_any_width(31), of_any_width(32)).filter(any)))
