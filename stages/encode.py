@@ -36,15 +36,23 @@ def encode_messages(number: int, fields: tuple[int, ...], columns: Ints) -> Enco
     in 64-bit words, and deleting every zero byte closes the gaps.
     """
     words, sizes = as_fields(columns)
-    words += (words & 1) * _tags_less_one(fields)
-    body_sizes = sum(sizes[1:], sizes[0])
-    words[0] = (words[0] << 8 | body_sizes) << 8 | (number << 3 | LEN)
-    return Encoded(words.astype("<i8", copy=False).T.tobytes().translate(None, b"\0"), body_sizes + 2)
+    words &= _tag_masks(fields)
+    sizes = sum(sizes[1:], sizes[0])
+    first = words[0]
+    first <<= 16
+    first |= _short_headers(number).take(sizes)
+    return Encoded(words.astype("<i8", copy=False).tobytes("F").translate(None, b"\0"), sizes + 2)
 
 
 @cache
-def _tags_less_one(fields: tuple[int, ...]) -> Ints:
-    return np.array([[(field << 3) - 1] for field in fields])
+def _tag_masks(fields: tuple[int, ...]) -> Ints:
+    return np.array([[~0xFF | field << 3] for field in fields])
+
+
+@cache
+def _short_headers(number: int) -> Ints:
+    """By size, for sizes that take one byte."""
+    return np.arange(0x80) << 8 | (number << 3 | LEN)
 
 
 def replace_nested(records: Records, number: int, nested: int, chosen: Ints, counts: Ints, messages: Encoded) -> bytes:

@@ -47,7 +47,7 @@ def _decode_words(words: Ints) -> tuple[Ints, Ints, Bytes]:
 
 
 def as_fields(values: Ints) -> tuple[Ints, Ints]:
-    """Each value as a word that holds the byte 1, where its tag will go, and then its varint; and that size.
+    """Each value as a word that holds the byte 0xFF, where its tag will go, and then its varint; and that size.
 
     Values are below 2**35. A value of 0 gives 0 and 0.
     """
@@ -60,7 +60,7 @@ def as_fields(values: Ints) -> tuple[Ints, Ints]:
 
 def _computed_fields(values: Ints) -> tuple[Ints, Ints]:
     is_set = np.minimum(values, 1)
-    words, sizes = (values & 0x7F) << 8 | is_set, 2 * is_set
+    words, sizes = (values & 0x7F) << 8 | is_set * 0xFF, 2 * is_set
     for byte in range(1, (largest(values).bit_length() + 6) // 7):
         rest = values >> 7 * byte
         has_more = np.minimum(rest, 1)
