@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.inputs import pool_over
 from benchmarks.measure import Cost, compared, cost_of, cpu_seconds, interleave, limited
-from symbolizer.child import inspect_files
+from symbolizer.child import dismiss_spares, inspect_files
 from symbolizer.reasons import Quality
 from tests.support.collector import collector_binary
 from tests.support.debian import ceph_mon_debug_file
@@ -50,6 +50,7 @@ def of_the_collector(_):
 
 async def index_once(file, scratch):
     [facts] = await inspect_files([file])
+    await dismiss_spares()  # starting a child is part of the cost
     (scratch / "symbols").mkdir()
     shutil.copy(file, scratch / "symbols")
     cpu, wall = cpu_seconds(os.getpid()), time.monotonic()

@@ -1,6 +1,7 @@
-"""The child's side: takes one request, limits itself, answers, and exits.
+"""The child's side: does each job in a fork of itself, which limits itself, answers, and exits.
 
-It lies outside `symbolizer.child`, whose import of asyncio would add a quarter to every start.
+Only the forks read files, so no job can leave anything behind for the next. This module lies outside
+`symbolizer.child`, whose import of asyncio would add a quarter to every start.
 """
 
 import errno
@@ -9,12 +10,14 @@ import json
 import math
 import os
 import resource
+import select
+import signal
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.elf.file import ElfFile
@@ -23,10 +26,45 @@ from symbolizer.facts import Defect, Unusable
 from symbolizer.reasons import Reason, out_of_memory
 
 
-def main() -> None:
-    gc.disable()  # it would walk millions of names over and over, and this process is short-lived
-    request = json.loads(sys.stdin.buffer.readline())
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def main() -> NoReturn:
+    gc.disable()  # it would walk millions of names over and over, and a job is short-lived
+    gc.freeze()  # or a fork that collects would copy every page
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    builds = 0
+    while line := sys.stdin.buffer.readline():
+        request = json.loads(line)
+        builds += request["job"] == "build"
+        if builds == 2:  # more are likely, so load once what each would
+            import_module("symbolizer.index.build")
+            import_module("symbolizer.dwarf.read")
+        if status := _in_a_fork(request):
+            _end_likewise(status)
+        _answer("free")
+    os._exit(0)
+
+
+def _in_a_fork(request: dict[str, Any]) -> int:
+    """Its exit status, or the negated signal. It is killed if the parent closes our input, or dies."""
+    ended, held_by_the_fork = os.pipe()
+    if not (fork := os.fork()):
+        _do(request)
+        os._exit(0)
+    os.close(held_by_the_fork)
+    if ended not in select.select([sys.stdin, ended], [], [])[0]:
+        os.kill(fork, signal.SIGKILL)
+    os.close(ended)
+    return os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])
+
+
+def _end_likewise(status: int) -> NoReturn:
+    if status < 0:
+        with suppress(OSError):  # SIGKILL takes no handler
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    os._exit(status)
+
+
+def _do(request: dict[str, Any]) -> None:
     _limit(**request["limits"])
     if request["job"] == "build":
         reason, sentence = _build(request)
@@ -35,12 +73,6 @@ def main() -> None:
         _answer(True)  # from here on, a death is the fault of the file in hand
         for path in request["paths"]:
             _answer(_examine(_QUESTIONS[request["job"]], Path(path)))
-    os._exit(0)
-
-
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
 
 
 def _limit(memory: int, seconds: float, file_size: int) -> None:
@@ -48,7 +80,6 @@ def _limit(memory: int, seconds: float, file_size: int) -> None:
         resource.RLIMIT_DATA: memory,  # unlike RLIMIT_AS, it leaves out the input files, which are only mapped
         resource.RLIMIT_CPU: math.ceil(seconds) + 1,  # in case the parent is not there to keep the time
         resource.RLIMIT_FSIZE: file_size,
-        resource.RLIMIT_CORE: 0,
     }
     for kind, value in wanted.items():
         hard = resource.getrlimit(kind)[1]

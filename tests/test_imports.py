@@ -9,8 +9,8 @@ import pytest
 from tests.support.tools import ROOT
 
 NEVER_IMPORTED = {
-    "pipeline": {"elftools", "symbolic"},
-    "stages": {"pipeline", "aiokafka", "aiohttp", "asyncio", "socket", "elftools", "symbolic"},
+    "pipeline": {"symbolic"},
+    "stages": {"pipeline", "aiokafka", "aiohttp", "asyncio", "socket", "symbolic"},
     "symbolizer": {"pipeline", "stages", "aiokafka", "opentelemetry"},
 }
 
@@ -25,7 +25,7 @@ def imported_by(path):
 
 @pytest.mark.parametrize("package", NEVER_IMPORTED)
 def test_a_package_imports_only_those_below_it(package):
-    forbidden = NEVER_IMPORTED[package] | {"tests", "benchmarks", "examples"}
+    forbidden = NEVER_IMPORTED[package] | {"tests", "benchmarks", "examples", "elftools"}
     imports = {
         (str(path.relative_to(ROOT)), name) for path in (ROOT / package).rglob("*.py") for name in imported_by(path)
     }
@@ -37,7 +37,7 @@ def test_a_package_imports_only_those_below_it(package):
     ("module", "absent"),
     [
         ("pipeline.cli.main", {"numpy", "aiohttp", "aiokafka", "grpc", "obstore"}),
-        ("pipeline.run", {"elftools", "symbolic", "grpc", "obstore"}),
+        ("pipeline.run", {"symbolizer.elf.file", "symbolic", "grpc", "obstore"}),
     ],
 )
 def test_heavy_libraries_load_on_use(module, absent):

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from symbolizer.child.process import ChildEnded, start
+from symbolizer.child.jobs import for_a_child, start
+from symbolizer.child.process import ChildEnded
 from symbolizer.reasons import Reason, out_of_memory
 
 _FAILED_ALLOCATION = re.compile(
@@ -73,7 +74,8 @@ def estimate_build_memory(files: Sequence[Path]) -> int:
 
 
 async def _attempt(files: Sequence[Path], output: Path, limits: BuildLimits, dwarf_failure: str | None) -> None:
-    request = {"job": "build", "paths": list(map(str, files)), "output": str(output), "dwarf_failure": dwarf_failure}
+    *paths, index = map(for_a_child, (*files, output))
+    request = {"job": "build", "paths": paths, "output": index, "dwarf_failure": dwarf_failure}
     is_in_dwarf = False
     async with start(request, limits.max_memory, limits.timeout, limits.max_file_size) as child:
         try:

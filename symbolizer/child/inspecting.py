@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from symbolizer.child.process import ChildEnded, start
+from symbolizer.child.jobs import for_a_child, start
+from symbolizer.child.process import ChildEnded
 from symbolizer.facts import Defect, FileFacts, Role, Unusable
 from symbolizer.identity import ExecutableId
 from symbolizer.reasons import Quality
@@ -26,7 +27,7 @@ async def split_units_needed(path: Path) -> tuple[str, ...]:
 
 
 async def _ask(job: str, paths: Iterable[Path]) -> list[dict[str, Any] | Unusable]:
-    names = list(map(str, paths))
+    names = list(map(for_a_child, paths))
     answers: list[dict[str, Any] | Unusable] = []
     while waiting := names[len(answers) :]:
         is_ready = False

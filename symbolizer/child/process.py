@@ -1,4 +1,4 @@
-"""One child process: a request goes in as a line of JSON, and answers come out likewise."""
+"""The parent's side of a child process: a request goes in as a line of JSON, and answers come out likewise."""
 
 import asyncio
 import json
@@ -6,14 +6,14 @@ import os
 import re
 import signal
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from typing import Any
+from contextlib import suppress
+from typing import Any, Self
 
 # The child gets no other variable: it reads strangers' files, and the environment holds credentials.
 _INHERITED = re.compile("LD_LIBRARY_PATH|LANG|LC_ALL|LC_CTYPE|PYTHON(HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|UTF8)")
 _LONGEST_ANSWER = 64 << 20
 _KEPT_ERROR_BYTES = 4096
+_GRACE_SECONDS = 2.0
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
 
 
@@ -33,52 +33,74 @@ class ChildEnded(Exception):
 
 
 class Child:
+    """It does one job at a time, each in a fork of itself, and ends with the first job that does not end well."""
+
     def __init__(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdout and process.stderr
-        self._process, self._answers = process, process.stdout
-        self._errors = asyncio.ensure_future(_tail(process.stderr))
+        assert process.stdin and process.stdout and process.stderr
+        self._process = process
+        self._requests, self._answers, self._errors = process.stdin, process.stdout, process.stderr
+
+    @classmethod
+    async def spawn(cls) -> Self:
+        """Raises OSError."""
+        environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        environment |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "symbolizer.child_main"),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=environment,
+            limit=_LONGEST_ANSWER,
+            start_new_session=True,  # Ctrl-C is for the parent, which decides when its children end
+        )
+        return cls(process)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.returncode is None
+
+    def begin(self, request: dict[str, Any]) -> None:
+        self._last_errors = asyncio.ensure_future(_tail(self._errors))
+        with suppress(RuntimeError):  # uvloop's word for a child that is gone already, which `answer` reports
+            self._requests.write(json.dumps(request).encode() + b"\n")
 
     async def answer(self) -> Any:
         """The next answer. Raises ChildEnded."""
         line = await self._answers.readline()
         if not line.endswith(b"\n"):
-            raise ChildEnded(await self._process.wait(), await asyncio.shield(self._errors))
+            raise ChildEnded(await self._process.wait(), await asyncio.shield(self._last_errors))
         return json.loads(line)
 
+    async def finish(self) -> bool:
+        """After a job's last answer: whether its process has ended well, so that the child can take another."""
+        with suppress(ChildEnded, TimeoutError):
+            async with asyncio.timeout(_GRACE_SECONDS):
+                is_free: bool = await self.answer() == "free"
+            await self._stop_reading_errors()
+            return is_free
+        return False
+
     async def end(self) -> None:
-        with suppress(ProcessLookupError):
-            if self._process.returncode is None:
-                os.kill(self._process.pid, signal.SIGKILL)  # `kill()` may reap it behind the event loop's back
+        """When its input closes, the child kills the job in hand and waits for it, which leaves no zombie."""
+        self._requests.close()
+        await self._stop_reading_errors()
+        try:
+            await asyncio.wait_for(self._closed(), _GRACE_SECONDS)
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            await self._closed()
+
+    async def _closed(self) -> None:
         await self._answers.read()
-        await self._errors
+        await self._errors.read()
         await self._process.wait()
 
-
-@asynccontextmanager
-async def start(request: dict[str, Any], memory: int, seconds: float, file_size: int = 0) -> AsyncIterator[Child]:
-    """The child is dead once this is left. Raises OSError if it cannot be started."""
-    environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-    environment |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "symbolizer.child_main"),
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        env=environment,
-        limit=_LONGEST_ANSWER,
-        start_new_session=True,  # Ctrl-C is for the parent, which decides when its children end
-    )
-    assert process.stdin
-    child = Child(process)
-    try:
-        limits = {"memory": memory, "seconds": seconds, "file_size": file_size}
-        with suppress(RuntimeError):  # uvloop's word for a child that is gone already, which `answer` reports
-            process.stdin.write(json.dumps(request | {"limits": limits}).encode() + b"\n")
-        yield child
-    finally:
-        process.stdin.close()
-        await child.end()
+    async def _stop_reading_errors(self) -> None:
+        self._last_errors.cancel()
+        await asyncio.wait([self._last_errors])
 
 
 async def _tail(stream: asyncio.StreamReader) -> str:

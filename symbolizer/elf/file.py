@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import zstandard
-from elftools.elf import enums
-from elftools.elf.constants import P_FLAGS, SH_FLAGS
 
 from symbolizer.elf.errors import MalformedFile, NotElf, TruncatedFile
 
@@ -27,15 +25,34 @@ _CHUNK = 1 << 18
 _FILE_HEADER = {4: struct.Struct("<16xHH8xII8xH2xHH"), 8: struct.Struct("<16xHH12xQQ8xH2xHH")}
 _PROGRAM_HEADER = {4: struct.Struct("<III4xIIII"), 8: struct.Struct("<IIQQ8xQQQ")}
 _SECTION_HEADER = {4: struct.Struct("<7I4xI4x"), 8: struct.Struct("<II4QI4xQ8x")}
-_FILE_TYPES, _MACHINES, _SEGMENT_TYPES, _SECTION_TYPES = (
-    {number: name for name, number in names.items()}
-    for names in (enums.ENUM_E_TYPE, enums.ENUM_E_MACHINE, enums.ENUM_P_TYPE_BASE, enums.ENUM_SH_TYPE_BASE)
-)
+
+# The kinds that we tell apart. Any other keeps its number.
+_FILE_TYPES = {2: "ET_EXEC", 3: "ET_DYN"}
+_MACHINES = {
+    3: "EM_386",
+    21: "EM_PPC64",
+    40: "EM_ARM",
+    62: "EM_X86_64",
+    183: "EM_AARCH64",
+    243: "EM_RISCV",
+    258: "EM_LOONGARCH",
+}
+_SEGMENT_TYPES = {1: "PT_LOAD", 2: "PT_DYNAMIC", 4: "PT_NOTE"}
+_SECTION_TYPES = {
+    0: "SHT_NULL",
+    2: "SHT_SYMTAB",
+    3: "SHT_STRTAB",
+    4: "SHT_RELA",
+    7: "SHT_NOTE",
+    8: "SHT_NOBITS",
+    11: "SHT_DYNSYM",
+}
+_PF_X, _SHF_ALLOC, _SHF_EXECINSTR, _SHF_COMPRESSED = 0x1, 0x2, 0x4, 0x800
 
 
 class Section(NamedTuple):
     name: str
-    type: str | int  # as pyelftools spells it: SHT_PROGBITS, SHT_NOBITS
+    type: str | int  # SHT_SYMTAB, SHT_NOBITS
     flags: int
     address: int
     offset: int
@@ -49,7 +66,7 @@ class Section(NamedTuple):
 
     @property
     def is_code(self) -> bool:
-        return bool(self.flags & SH_FLAGS.SHF_EXECINSTR and self.flags & SH_FLAGS.SHF_ALLOC)
+        return bool(self.flags & _SHF_EXECINSTR and self.flags & _SHF_ALLOC)
 
 
 class ProgramHeader(NamedTuple):
@@ -63,7 +80,7 @@ class ProgramHeader(NamedTuple):
 
     @property
     def is_code(self) -> bool:
-        return self.type == "PT_LOAD" and bool(self.flags & P_FLAGS.PF_X) and self.memory_size > 0
+        return self.type == "PT_LOAD" and bool(self.flags & _PF_X) and self.memory_size > 0
 
 
 class ElfFile:
@@ -171,10 +188,10 @@ class ElfFile:
             raise TruncatedFile(f"it has {len(self.data)} bytes, and its headers describe {end}")
 
     def _is_compressed(self, section: Section) -> bool:
-        return bool(section.flags & SH_FLAGS.SHF_COMPRESSED) or section.name.startswith(".zdebug_")
+        return bool(section.flags & _SHF_COMPRESSED) or section.name.startswith(".zdebug_")
 
     def _inflate(self, section: Section, stored: memoryview) -> tuple[int, Iterator[bytes]]:
-        if not section.flags & SH_FLAGS.SHF_COMPRESSED:
+        if not section.flags & _SHF_COMPRESSED:
             return _ZDEBUG_HEADER.unpack_from(stored)[1], _inflate_zlib(stored[_ZDEBUG_HEADER.size :])
         header = struct.Struct("<I4xQ8x" if self.pointer_size == 8 else "<II4x")
         method, size = header.unpack_from(stored)

@@ -160,9 +160,11 @@ def _distinct_functions(name: Ints, file: Ints, start_line: Ints) -> tuple[Ints,
     """The distinct triples, and each row's. Most rows repeat the one before, and those need no sorting."""
     changes = np.ones(len(name), np.bool_)
     changes[1:] = (name[1:] != name[:-1]) | (file[1:] != file[:-1]) | (start_line[1:] != start_line[:-1])
-    name, file, start_line = name[changes], file[changes], start_line[changes]
-    chosen, inverse = distinct_rows(name, file - NO_FILE, start_line)
-    return np.column_stack([name, file, start_line]).take(chosen, 0), inverse.take(changes.cumsum() - 1)
+    changed = np.flatnonzero(changes)
+    chosen, inverse = distinct_rows(name.take(changed), file.take(changed) - NO_FILE, start_line.take(changed))
+    chosen = changed.take(chosen)
+    triples = np.column_stack([column.take(chosen) for column in (name, file, start_line)])
+    return triples, inverse.repeat(np.diff(changed, append=len(name)))
 
 
 def _read_strings(table: Bytes, offsets: Ints) -> tuple[list[bytes], Ints]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symbolizer.columns import Bytes, Ints, expand_ranges, starts_of
+from symbolizer.columns import Bytes, Ints, expand_ranges, running_sum, starts_of
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.go.header import Header
 
@@ -60,7 +60,7 @@ def merge_runs(tables: tuple[Runs, Runs, Runs], more: Ints, limit: int) -> tuple
     keys = keys[: keys.searchsorted(limit << 2)]
     addresses, tags = keys >> 2, keys.astype(np.uint8) & 3
     last = np.flatnonzero(addresses != np.append(addresses[1:], limit))
-    counts = ((tags == tag).cumsum().take(last) for tag in range(len(tables)))
+    counts = (running_sum((tags == tag).astype(np.int64)).take(last) for tag in range(len(tables)))
     return addresses.take(last), [np.append(-1, runs.values).take(n) for runs, n in zip(tables, counts, strict=True)]
 
 
@@ -68,19 +68,21 @@ def _decode_varints(data: Bytes, sizes: Ints) -> tuple[Ints, Ints]:
     """The numbers of tables that lie end to end, and how many each has."""
     table_ends = sizes.cumsum()
     last = np.flatnonzero(data < 0x80)
-    extra_bytes = np.diff(last, prepend=-1) - 1
-    if extra_bytes.max(initial=0) >= _LONGEST_VARINT or (data.take(table_ends[sizes > 0] - 1) >= 0x80).any():
-        raise MalformedFile("a value table of its pclntab holds a broken number")
     numbers = data.take(last).astype(np.int64)
-    longer = np.flatnonzero(extra_bytes)
+    # Each number grows backwards from its last byte. Before the first lies, by wrapping, the last of all.
+    longer = np.flatnonzero(data.take(last - 1) >= 0x80)
     for back in range(1, _LONGEST_VARINT):
-        numbers[longer] = numbers[longer] << 7 | data.take(last[longer] - back) & 0x7F
-        longer = longer[extra_bytes[longer] > back]
+        at = last.take(longer) - back
+        numbers[longer] = numbers.take(longer) << 7 | data.take(at, mode="wrap") & 0x7F
+        longer = longer[data.take(at - 1, mode="wrap") >= 0x80]
+    if len(longer) or (data.take(table_ends[sizes > 0] - 1) >= 0x80).any():
+        raise MalformedFile("a value table of its pclntab holds a broken number")
     return numbers, np.diff(last.searchsorted(table_ends), prepend=0)
 
 
 def _running_sums(steps: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """Cumulative sums that start again for each table, and each table's total."""
-    sums = np.append(0, steps.cumsum())
+    sums = np.zeros(len(steps) + 1, np.int64)
+    steps.cumsum(out=sums[1:])
     before = sums.take(starts_of(counts))
     return sums[1:] - before.repeat(counts), sums.take(counts.cumsum()) - before

@@ -48,7 +48,7 @@ class Image:
 
     ids: ExecutableId
     quality: Quality
-    machine: str  # as pyelftools spells it: EM_X86_64, EM_AARCH64
+    machine: str  # EM_X86_64, EM_AARCH64
     relocatable: bool  # false for ET_EXEC, whose runtime addresses are ELF addresses
     base: int  # the lowest executable address
     segments: tuple[Segment, ...]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Self
 
 from symbolizer.cache import DiskCache, Shelf, default_directory, key_of, mark_used
+from symbolizer.child import dismiss_spares
 from symbolizer.identity import ExecutableId
 from symbolizer.index.reader import Index
 from symbolizer.pool.acquisition import Acquisition, Outcome, Services
@@ -104,6 +105,7 @@ class Pool:
         for source in self._sources:
             await source.source.close()
         self._cache.close()
+        await dismiss_spares()
 
     def lease(self, executables: Collection[ExecutableId], max_wait: float | None = None) -> Lease:
         """`async with` gives each executable's index, or the reason why it has none.

@@ -1,6 +1,7 @@
 """Each fault does its harm, waits for proof that the harm was done, and mends it. Without proof it raises."""
 
 import os
+import resource
 import shutil
 import signal
 import time
@@ -75,22 +76,26 @@ def indexing_child_killed(trial):
             with trial.load.naming(trial.server.new_executable()) as executable:
                 trial.wait_for(executable.asked.is_set, "a download")
                 with suppress(TimeoutError):
-                    eventually(lambda: _kill_builder(replica), "a build", 30, 0.02)
+                    eventually(lambda: _kill_builder(replica), "a build", 10, 0.002)
                     eventually(
-                        lambda: replica.metric("index_builds_total", outcome="failed") > failed, "it to fail", 30
+                        lambda: replica.metric("index_builds_total", outcome="failed") > failed, "it to fail", 10
                     )
                     return trial.wait_for_work(replica)
         raise AssertionError("no build was ever killed")
 
 
 def _kill_builder(replica):
-    """Of its children, only one that builds loads the DWARF library."""
+    """A job is a fork of a child, and only a build may write files."""
     with suppress(OSError):
-        for pid in Path(f"/proc/{replica.process.pid}/task/{replica.process.pid}/children").read_text().split():
-            if "/symbolic/" in Path(f"/proc/{pid}/maps").read_text():
-                os.kill(int(pid), signal.SIGKILL)
+        for job in (job for child in _children(replica.process.pid) for job in _children(child)):
+            if resource.prlimit(job, resource.RLIMIT_FSIZE)[0] > 0:
+                os.kill(job, signal.SIGKILL)
                 return True
     return False
+
+
+def _children(pid):
+    return map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
 
 
 def leader_killed(trial):

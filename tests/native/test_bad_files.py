@@ -1,24 +1,18 @@
 """A truncated, corrupt or hostile file costs only its own names, and the child is held to its limits."""
 
-import asyncio
-import os
 import random
 import re
-import signal
 import struct
-import subprocess
-import sys
 import zlib
 from contextlib import suppress
 
-import psutil
 import pytest
 
-from symbolizer.child import BuildFailed, BuildLimits, build_index, estimate_build_memory, inspect_files
+from symbolizer.child import BuildFailed, BuildLimits, build_index, estimate_build_memory
 from symbolizer.elf.errors import MalformedFile
 from symbolizer.elf.file import ElfFile
 from symbolizer.elf.inspect import inspect_file
-from symbolizer.facts import Defect, FileFacts, Unusable
+from symbolizer.facts import FileFacts, Unusable
 from symbolizer.index.build import Builder, NoNames
 from symbolizer.reasons import Quality, Reason
 from tests.native.support import damaged, frames_at, index_of, names_at
@@ -122,69 +116,6 @@ async def test_a_full_disk_is_a_passing_failure(program):
     with pytest.raises(BuildFailed, match="No space left") as failure:
         await build_index([program], output, BuildLimits())
     assert failure.value.reason is Reason.SOURCE_UNAVAILABLE
-
-
-async def child_of(parent):
-    """Its child, once that has set its limits."""
-    async with asyncio.timeout(120):
-        while True:
-            for child in parent.children():
-                with suppress(psutil.Error):
-                    if "symbolizer.child_main" in child.cmdline() and child.rlimit(psutil.RLIMIT_CPU)[0] > 0:
-                        return child
-            await asyncio.sleep(0.01)
-
-
-@pytest.fixture
-def blocked_output(tmp_path):
-    """A pipe that nobody reads, so that a build waits for ever to write its index."""
-    os.mkfifo(path := tmp_path / "index")
-    return path
-
-
-async def test_cancelling_kills_the_child_which_sees_no_secret(program, blocked_output, monkeypatch):
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
-    build = asyncio.create_task(build_index([program], blocked_output, BuildLimits()))
-    child = await child_of(psutil.Process())
-    assert "AWS_SECRET_ACCESS_KEY" not in child.environ()
-    build.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await build
-    assert not child.is_running()
-
-
-async def test_a_child_killed_from_outside_is_a_passing_failure(program, blocked_output):
-    build = asyncio.create_task(build_index([program], blocked_output, BuildLimits()))
-    (await child_of(psutil.Process())).kill()
-    with pytest.raises(BuildFailed, match="signal 9") as failure:
-        await build
-    assert failure.value.reason is Reason.SOURCE_UNAVAILABLE
-
-
-async def test_a_child_does_not_outlive_its_parent(program, blocked_output):
-    code = "import asyncio, sys; from symbolizer.child import *\n"
-    code += "asyncio.run(build_index(sys.argv[1:2], sys.argv[2], BuildLimits()))"
-    with subprocess.Popen([sys.executable, "-c", code, program, blocked_output]) as parent:
-        try:
-            child = await child_of(psutil.Process(parent.pid))
-        finally:
-            parent.kill()
-    async with asyncio.timeout(120):
-        with suppress(psutil.NoSuchProcess):
-            while child.status() != psutil.STATUS_ZOMBIE:
-                await asyncio.sleep(0.01)
-
-
-async def test_a_crash_while_inspecting_costs_one_file(program):
-    inspecting = asyncio.create_task(inspect_files([program] * 400))
-    child = await child_of(psutil.Process())
-    written = child.io_counters().write_chars
-    while child.io_counters().write_chars < written + 1000:
-        await asyncio.sleep(0.001)
-    child.send_signal(signal.SIGSEGV)
-    answers = await inspecting
-    assert len(answers) == 400
-    assert [answer.defect for answer in answers if isinstance(answer, Unusable)] == [Defect.MALFORMED]
 
 
 def test_the_memory_estimate_grows_with_the_files(program):

@@ -40,7 +40,7 @@ def test_importing_the_package_is_cheap_and_a_pool_loads_no_parser():
         set(line.split()) for line in subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     )
     assert "numpy" not in bare and "numpy" in with_pool
-    assert with_pool.isdisjoint({"elftools", "symbolic", "aiohttp", "obstore"})
+    assert with_pool.isdisjoint({"symbolizer.elf.file", "symbolic", "aiohttp", "obstore"})
 
 
 async def test_a_file_that_is_no_executable_raises_with_a_reason_even_inside_an_event_loop():
