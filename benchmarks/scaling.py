@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import os
 import shutil
 import subprocess
 import time
@@ -10,11 +11,8 @@ from contextlib import AsyncExitStack, contextmanager
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from benchmarks import inputs
-from benchmarks.measure import compared, interleave
+from benchmarks.measure import compared, cpu_seconds, interleave
 from pipeline.rewriter import Rewriter
-from symbolizer.cache import DiskCache, Shelf, key_of
-from symbolizer.child import BuildLimits, build_index
-from symbolizer.pool.files import sha256_of
 from tests.support.batches import Builder
 from tests.support.tools import need
 
@@ -111,28 +109,28 @@ def of_one_batch(scratch):
 
 
 def of_the_pool(scratch):
-    """Everything but the builds, which are a child each: finding, checking, mapping, evicting and mapping again."""
+    """Finding, building, checking, mapping, evicting and mapping again."""
 
     def prepare(count):
-        symbols, cache = scratch / f"symbols-{count}", DiskCache(scratch / f"cache-{count}", 1 << 40)
+        symbols, cache = scratch / f"symbols-{count}", scratch / f"cache-{count}"
         ids, addresses = make_executables(symbols, count)
-        asyncio.run(build_index([symbols / ids[0]], scratch / "template.index", BuildLimits()))
-        indexes = [cache.path(Shelf.INDEXES, key_of(sha256_of(symbols / one))) for one in ids]
         batches = [with_more_executables(b"", ids[first : first + 100], addresses) for first in range(0, count, 100)]
 
-        def microseconds_each():
-            shutil.rmtree(cache.directory, ignore_errors=True)
-            for index in indexes:
-                index.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(scratch / "template.index", index)
-            with timing(symbols, cache.directory, pool={"max_handles": 256}) as (time_of, rewriter):
-                costs = [time_of(batches) * 1e3 / 100 for _ in ("first sight", "after eviction")]
+        def one_run():
+            with timing(symbols, cache, pool={"max_handles": 256}) as (time_of, rewriter):
+                before = cpu_seconds(os.getpid())
+                time_of(batches)
+                costs = (cpu_seconds(os.getpid()) - before) * 1e3 / count, time_of(batches) / 100
                 assert sum(report.named for report in rewriter.report()) == 2 * len(addresses) * count
             return costs
 
-        return microseconds_each
+        return one_run
 
-    many, few = (zip(*costs, strict=True) for costs in interleave(3, prepare(10_000), prepare(1000)))
-    for when, costs in zip(("at first sight", "after eviction"), zip(many, few, strict=True), strict=True):
-        work, note = f"Each of 10,000 executables through a pool of 256, {when}", "indexes already in the cache"
-        yield compared(work, "µs", *costs, "each of 1,000", 1.25, note=note, is_charted=False)
+    many, few = (
+        ([building], *zip(*later, strict=True))
+        for (building, _), *later in interleave(4, prepare(10_000), prepare(1000))
+    )
+    occasions = {"at first sight": "builds included; one round", "after a restart": "", "after eviction": ""}
+    for (when, note), *costs in zip(occasions.items(), many, few, strict=True):
+        work = f"Each of 10,000 executables through a pool of 256, {when}"
+        yield compared(work, "ms", *costs, "each of 1,000", 1.25, note=note, is_charted=False)
