@@ -1,6 +1,7 @@
 """Writes columns as protobuf, with no Python object for each field. Field numbers are below 16."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,17 @@ _CHUNK = len(PADDING)
 
 
 class Encoded(NamedTuple):
-    """Pieces that lie end to end."""
+    """Messages that lie end to end."""
 
     data: bytes
     sizes: Ints
+
+    def spans(self, first: Ints, counts: Ints) -> tuple[Ints, Ints]:
+        """The start and the size of each run of `counts[i]` messages from number `first[i]` on."""
+        edges = np.zeros(len(self.sizes) + 1, np.int64)
+        np.add.accumulate(self.sizes, out=edges[1:])
+        starts = edges.take(first)
+        return starts, edges.take(first + counts) - starts
 
 
 class _Edits(NamedTuple):
@@ -37,7 +45,7 @@ def encode_messages(number: int, fields: tuple[int, ...], columns: Ints) -> Enco
     """
     words, sizes = as_fields(columns)
     words &= _tag_masks(fields)
-    sizes = sum(sizes[1:], sizes[0])
+    sizes = reduce(add, sizes)
     first = words[0]
     first <<= 16
     first |= _short_headers(number).take(sizes)
@@ -55,20 +63,20 @@ def _short_headers(number: int) -> Ints:
     return np.arange(0x80) << 8 | (number << 3 | LEN)
 
 
-def replace_nested(records: Records, number: int, nested: int, chosen: Ints, counts: Ints, messages: Encoded) -> bytes:
-    """All `records` as field `number`, where record `chosen[i]` has `counts[i]` of `messages` as its `nested` fields.
+def replace_nested(
+    records: Records, number: int, nested: int, chosen: Ints, messages: Encoded, first: Ints, counts: Ints
+) -> bytes:
+    """All `records` as field `number`. The `nested` fields of the chosen ones, which ascend, are replaced.
 
-    `chosen` ascends, and no count is 0. The other records stay as they are.
+    Record `chosen[i]` gets `counts[i]` of `messages`, from number `first[i]` on.
     """
-    source_ends = running_sum(messages.sizes).take(running_sum(counts) - 1)
-    added = source_ends.copy()
-    added[1:] -= source_ends[:-1]
+    source, added = messages.spans(first, counts)
 
     # The new fields go where the last of the old ones was, or else at the end.
     old = records.fields(nested)
     starts, ends = records.ends.copy(), records.ends.copy()
     starts[old.record], ends[old.record] = old.start, old.end
-    edits = [_Edits(starts.take(chosen), ends.take(chosen), source_ends - added + len(records.data), added)]
+    edits = [_Edits(starts.take(chosen), ends.take(chosen), source + len(records.data), added)]
     sizes = records.ends - records.starts
     sizes[chosen] += added - (edits[0].end - edits[0].start)
     if len(earlier := (starts.take(old.record) != old.start).nonzero()[0]):

@@ -11,7 +11,8 @@ from stages.records import Records
 from stages.resolve import Answers
 from stages.tables import FUNCTION_FIELDS, append_functions
 from stages.wire import field_header
-from symbolizer.columns import Ints, Mask, distinct, expand_ranges
+from symbolizer.columns import Ints, Mask, distinct, expand_ranges, starts_of
+from symbolizer.index.resolve import Functions
 
 _DICTIONARY = schema.number_of(ProfilesData, "dictionary")
 _LOCATION_TABLE = schema.number_of(ProfilesDictionary, "location_table")
@@ -23,23 +24,29 @@ def enrich(batch: Batch, answers: Answers) -> bytes:
     frame = _improved_frames(batch, answers)
     if not len(frame):
         return batch.message
-    depth = answers.depth.take(frame)
-    line = expand_ranges(answers.first.take(frame), depth)
+    first, depth = answers.first.take(frame), answers.depth.take(frame)
+    if len(frame) < np.count_nonzero(answers.depth):  # an answer that is not written must add nothing
+        functions, function, line = _subset(answers, expand_ranges(first, depth))
+        first = starts_of(depth)
+    else:
+        functions, function, line = answers.functions, answers.function, answers.line
     location, keeps_lines = batch.frames.location.take(frame), batch.line_counts > 0
     keeps_lines[location] = False
-    functions, function = answers.functions, answers.function.take(line)
-    if len(frame) < np.count_nonzero(answers.depth):  # an answer that is not written must add nothing
-        chosen, renumbered = distinct(function)
-        functions, function = functions.only(function.take(chosen)), renumbered
 
     appended = append_functions(batch, functions, keeps_lines.nonzero()[0])
-    columns = np.array([appended.places.take(function), answers.line.take(line)])
-    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), columns)
-    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, location, depth, lines)
+    lines = encode_messages(LINES, (_FUNCTION_INDEX, _LINE), np.array([appended.places.take(function), line]))
+    locations = replace_nested(batch.locations, _LOCATION_TABLE, LINES, location, lines, first, depth)
     if not any(appended.encoded) and locations in batch.message:
         return batch.message
     dictionary = batch.dictionary, locations, *appended.encoded
     return b"".join([batch.resources, field_header(_DICTIONARY, sum(map(len, dictionary))), *dictionary])
+
+
+def _subset(answers: Answers, lines: Ints) -> tuple[Functions, Ints, Ints]:
+    """The functions of these lines, and each line's function among them and its line number."""
+    function = answers.function.take(lines)
+    chosen, renumbered = distinct(function)
+    return answers.functions.only(function.take(chosen)), renumbered, answers.line.take(lines)
 
 
 def _improved_frames(batch: Batch, answers: Answers) -> Ints:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from stages.errors import MalformedBatch
-from stages.full.messages import AttributesOnly, Current, Revision18, Revision19
+from stages.full.messages import Current, Outline, Revision18, Revision19
 from stages.revision import has_current_dictionary
 from stages.schema import parse
 from stages.wire import FIXED64, LEN, VARINT, fields, read_varint
@@ -46,7 +46,7 @@ def profiles_of(batch: Any) -> Iterator[tuple[Any, Any]]:
 
 def _outline(message: bytes) -> Any:
     try:
-        outline = parse(AttributesOnly, message)
+        outline = parse(Outline, message)
     except MalformedBatch:
         if has_current_dictionary(message):
             raise

@@ -13,6 +13,7 @@ from opentelemetry.proto.profiles.v1development import profiles_pb2
 from opentelemetry.proto.resource.v1 import resource_pb2
 
 Edit = Callable[[Mapping[str, Any]], None]  # changes message descriptions, which it is given by name
+_WITH_ATTRIBUTES = ("scope", "attribute_table")
 
 
 def _profiles_data(*edits: Edit) -> Any:
@@ -49,14 +50,22 @@ def _profiles_of_1_8(messages: Mapping[str, Any]) -> None:
     messages["Profile"].field.append(comments)
 
 
-def _only_attributes(messages: Mapping[str, Any]) -> None:
+def _in_outline(messages: Mapping[str, Any]) -> None:
     for field in (*messages["ScopeProfiles"].field, *messages["ProfilesDictionary"].field):
-        if field.type_name and field.name not in ("scope", "attribute_table"):
+        if field.type_name and field.name not in _WITH_ATTRIBUTES:
             field.type = FieldDescriptorProto.TYPE_BYTES
             field.ClearField("type_name")
+
+
+def _only_attributes(messages: Mapping[str, Any]) -> None:
+    for name in ("ScopeProfiles", "ProfilesDictionary"):
+        fields = messages[name].field
+        for field in [field for field in fields if field.name not in _WITH_ATTRIBUTES]:
+            fields.remove(field)
 
 
 Current = _profiles_data()
 Revision19 = _profiles_data(_samples_before_1_10)
 Revision18 = _profiles_data(_samples_before_1_10, _profiles_of_1_8)
-AttributesOnly = _profiles_data(_only_attributes)  # profiles and the other tables stay the bytes that they came in
+Outline = _profiles_data(_in_outline)  # profiles and the other tables stay the bytes that they came in
+AttributesOnly = _profiles_data(_only_attributes)  # which skips them, in half the time

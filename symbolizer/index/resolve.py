@@ -146,15 +146,18 @@ def _as_columns(parts: list[U32s], columns: int) -> Ints:
 
 def _read_functions(handles: Sequence[Index], owner: Ints, function: Ints) -> Functions:
     records = _gather([handle.functions for handle in handles], owner, function, layout.FUNCTION_COLUMNS)
-    offset, length = records[:3], records[3:6]
-    # An empty string has the offset of the string after it.
-    keys = ((offset << 1 | (owner << 33 | 1)) * np.minimum(length, 1)).ravel()
-    chosen, inverse = distinct(keys, 33 + len(handles).bit_length())
-    text_owner = keys.take(chosen) >> 33
-    start = offset.take(chosen) + np.array([handle.strings_at for handle in handles], np.int64).take(text_owner)
+    offset = records[:3]
+    end = offset + records[3:6]
+    # The offset alone would not do: an empty string has that of the string after it.
+    keys = (offset + end + (owner << 34)).ravel()
+    chosen, inverse = distinct(keys, 34 + len(handles).bit_length())
+    text_owner = keys.take(chosen) >> 34
+    strings_at = np.array([handle.strings_at for handle in handles], np.int64).take(text_owner)
     memories = [handle.memory for handle in handles]
-    spans = zip(text_owner.data, start.data, (start + length.take(chosen)).data, strict=True)
-    strings = [memories[memory][first:end] for memory, first, end in spans]
+    spans = zip(
+        text_owner.data, (offset.take(chosen) + strings_at).data, (end.take(chosen) + strings_at).data, strict=True
+    )
+    strings = [memories[memory][start:stop] for memory, start, stop in spans]
     name, system_name, file = inverse.reshape(3, -1)
     return Functions(name, system_name, file, records[6], strings)
 

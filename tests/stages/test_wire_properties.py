@@ -10,7 +10,7 @@ from stages.encode import encode_messages, replace_nested
 from stages.errors import MalformedBatch
 from stages.records import Records
 from stages.wire import varint
-from symbolizer.columns import distinct_rows
+from symbolizer.columns import distinct_rows, starts_of
 from tests.fuzz import wire_target
 
 
@@ -54,7 +54,8 @@ def test_replacing_lines_matches_the_generated_classes(encoded, data):
     columns = np.array([pair for pairs in added for pair in pairs], np.int64).reshape(-1, 2).T
     counts = np.array(list(map(len, added)), np.int64)
     [chosen] = counts.nonzero()
-    table = replace_nested(Records(encoded), 2, 3, chosen, counts[chosen], encode_messages(3, (1, 2), columns))
+    messages = encode_messages(3, (1, 2), columns)
+    table = replace_nested(Records(encoded), 2, 3, chosen, messages, starts_of(counts)[chosen], counts[chosen])
     expected = [Location.FromString(one) for one in encoded]
     for location, pairs in zip(expected, added, strict=True):
         if pairs:
