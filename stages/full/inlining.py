@@ -5,7 +5,7 @@ from typing import Any
 
 from stages.errors import MalformedBatch
 from stages.full.attributes import entry, owners_of_attributes
-from stages.full.messages import AttributesOnly
+from stages.full.messages import Outline
 from stages.revision import has_current_dictionary
 from stages.schema import parse
 
@@ -18,7 +18,7 @@ def inline_attributes(message: bytes) -> bytes:
     An attribute whose key is lost is dropped, and counted as dropped: one empty key makes a backend refuse the batch.
     """
     try:
-        batch = parse(AttributesOnly, message)
+        batch = parse(Outline, message)
     except MalformedBatch:
         if has_current_dictionary(message):
             raise
