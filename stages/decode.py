@@ -1,7 +1,6 @@
 """Stage 1: find a batch's native frames and their executables. Resources, samples, stacks and links stay bytes."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import Location
@@ -20,8 +19,7 @@ MAPPING_INDEX, ADDRESS, LINES, ATTRIBUTE_INDICES = (
 NO_EXECUTABLE = -1
 
 
-@dataclass(frozen=True, slots=True)
-class NativeFrames:
+class NativeFrames(NamedTuple):
     """The locations that are ours to name, one row each."""
 
     location: Ints
@@ -32,8 +30,7 @@ class NativeFrames:
     lines: Ints  # how many it came with
 
 
-@dataclass(frozen=True, slots=True)
-class Batch:
+class Batch(NamedTuple):
     message: bytes
     resources: bytes  # the message without its dictionary
     dictionary: bytes  # without its locations

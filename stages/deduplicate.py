@@ -1,7 +1,7 @@
 """Stage 2: reduce a batch's frames to the distinct ELF addresses of each executable."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ Handles = Mapping[ExecutableId, Index | Reason]
 _NO_HANDLE = -1
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
+class Wanted(NamedTuple):
     handles: list[Index]
     counts: Ints  # how many of the addresses belong to each handle
     addresses: Words

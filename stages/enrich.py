@@ -5,10 +5,11 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import Line, Profil
 
 from stages import schema
 from stages.decode import LINES, Batch
-from stages.encode import encode_messages, replace_nested
+from stages.encode import encode_messages
 from stages.placeholders import is_placeholder
 from stages.records import Records
 from stages.resolve import Answers
+from stages.splice import replace_nested
 from stages.tables import FUNCTION_FIELDS, append_functions
 from stages.wire import field_header
 from symbolizer.columns import Ints, Mask, distinct, expand_ranges, starts_of

@@ -6,6 +6,9 @@ from stages.decode import Batch
 from stages.resolve import Answers
 from symbolizer.columns import distinct
 from symbolizer.index.resolve import Functions
+from symbolizer.texts import Texts
+
+_LONGEST_NAME = 255  # a file system allows no more
 
 
 def is_placeholder(name: bytes) -> bool:
@@ -19,10 +22,12 @@ def with_placeholders(batch: Batch, answers: Answers) -> Answers:
         return answers
     mapping = batch.frames.mapping.take(unnamed)
     chosen, placeholder = distinct(mapping)
-    names = [f"[{batch.file_name(index) or 'unknown'}]".encode() for index in mapping.take(chosen).tolist()]
+    names = [
+        f"[{batch.file_name(index)[:_LONGEST_NAME] or 'unknown'}]".encode() for index in mapping.take(chosen).tolist()
+    ]
 
     known, numbers, zeros = answers.functions, np.arange(len(names)), np.zeros(len(names), np.int64)
-    empty = zeros + len(known.strings)
+    empty = zeros + len(known.strings.sizes)
     first, depth = answers.first.copy(), answers.depth.copy()
     first[unnamed], depth[unnamed] = len(answers.line) + placeholder, 1
     functions = Functions(
@@ -30,7 +35,7 @@ def with_placeholders(batch: Batch, answers: Answers) -> Answers:
         system_name=np.concatenate([known.system_name, empty]),
         file=np.concatenate([known.file, empty]),
         start_line=np.concatenate([known.start_line, zeros]),
-        strings=[*known.strings, b"", *names],
+        strings=known.strings.followed_by(Texts.of([b"", *names])),
     )
     function = np.concatenate([answers.function, len(known.name) + numbers])
     return Answers(first, depth, function, np.concatenate([answers.line, zeros]), functions)

@@ -11,8 +11,8 @@ from stages.errors import MalformedBatch
 from stages.varints import read_varints
 from stages.wire import LEN, VARINT, field_spans, read_varint
 from symbolizer.columns import Bytes, Ints, expand_ranges, largest
+from symbolizer.texts import join
 
-PADDING = b"\1" * 32  # so that a wide read may run past the last record
 GAP = b"\0\1"  # no field begins with a zero, and two bytes leave room for a short record's header
 _LEADERS, _FIELDS_OF_A_LEADER = 4, 32  # what is left after these is read one field at a time
 _CUT_OFF = "not OTLP protobuf: a field is cut off"
@@ -35,13 +35,8 @@ class Records:
 
     def __init__(self, records: Sequence[bytes]) -> None:
         self.entries = records
-        self._joined = GAP.join([b"", *records, PADDING])
+        self._joined, self.starts, self.ends = join(records, GAP)
         self.data: Bytes = np.frombuffer(self._joined, np.uint8)
-        gaps = (self.data == 0).nonzero()[0]
-        if len(gaps) > len(records) + 1:  # a record holds a zero, which is rare
-            gaps = np.cumsum([0, *(len(record) + len(GAP) for record in records)])
-        self.starts: Ints = gaps[:-1] + len(GAP)
-        self.ends: Ints = gaps[1:]
 
         self._found: defaultdict[int, list[Fields]] = defaultdict(list)  # by tag
         at = self.starts.copy()

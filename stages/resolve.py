@@ -1,6 +1,6 @@
 """Stage 3: ask the indexes, in one call, and give each frame its answer."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from symbolizer.index import resolve as indexes
 from symbolizer.reasons import NameStyle
 
 
-@dataclass(frozen=True, slots=True)
-class Answers:
+class Answers(NamedTuple):
     """For each row of `Batch.frames`, a run of lines, innermost first."""
 
     first: Ints

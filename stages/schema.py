@@ -53,7 +53,6 @@ _Dictionary = profiles.ProfilesDictionary
 # What is taken apart and put together again.
 Entries = _view("Entries", _Dictionary, location_table="bytes[]", function_table="bytes[]")
 Envelope = _view("Envelope", profiles.ProfilesData, dictionary="Entries")
-Strings = _view("Strings", _Dictionary, string_table="bytes[]")
 
 # What is only read. Indices are unsigned, so that a negative one is out of range like any other that dangles.
 _view("Value", common.AnyValue, string_value="bytes", string_value_strindex="uint32", int_value="int64")

@@ -1,7 +1,6 @@
 """Appends to the string and function tables, reusing equal entries. Nothing that is there moves."""
 
 from collections.abc import Iterable, Sequence
-from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,24 +8,27 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import Function, Pr
 
 from stages import schema
 from stages.decode import Batch
-from stages.encode import encode_messages
+from stages.encode import encode_messages, encode_texts
 from stages.records import Records
 from stages.wire import field_header
 from symbolizer.columns import Ints, distinct_rows, largest
 from symbolizer.index.resolve import Functions
+from symbolizer.texts import Texts
 
 FUNCTION_FIELDS = tuple(
     schema.number_of(Function, field)
     for field in ("name_strindex", "system_name_strindex", "filename_strindex", "start_line")
 )
 _FUNCTION_TABLE = schema.number_of(ProfilesDictionary, "function_table")
+_STRING_TABLE = schema.number_of(ProfilesDictionary, "string_table")
+_NOT_UTF_8 = b"\xff"  # which all of our strings are
 _EMPTY_FUNCTION = field_header(_FUNCTION_TABLE, 0)
-_EMPTY_STRING = field_header(schema.number_of(ProfilesDictionary, "string_table"), 0)
+_EMPTY_STRING = field_header(_STRING_TABLE, 0)
 
 
 class Appended(NamedTuple):
     places: Ints  # where each entry that was asked for now is
-    encoded: list[bytes]  # to be added to the dictionary
+    encoded: list[bytes | memoryview]  # to be added to the dictionary
 
 
 def append_functions(batch: Batch, functions: Functions, referrers: Ints) -> Appended:
@@ -48,9 +50,9 @@ def append_functions(batch: Batch, functions: Functions, referrers: Ints) -> App
         index_of[distinct_row[:compared]] = np.arange(1, compared + 1)
 
     new = (index_of == 0).nonzero()[0]
-    encoded = []
+    encoded: list[bytes | memoryview] = []
     if len(new):
-        referring = b"".join(map(batch.locations.entries.__getitem__, referrers.data))
+        referring = b"".join(map(batch.locations.entries.__getitem__, referrers.tolist()))
         references = schema.parse(schema.AllLocations, referring).lines.function_index
         first = _first_free(len(batch.functions), len(new), [references])
         index_of[new] = np.arange(first, first + len(new))
@@ -59,26 +61,20 @@ def append_functions(batch: Batch, functions: Functions, referrers: Ints) -> App
     return Appended(index_of.take(distinct_row[compared:]), encoded + strings.encoded)
 
 
-def _append_strings(batch: Batch, strings: list[bytes]) -> Appended:
+def _append_strings(batch: Batch, strings: Texts) -> Appended:
     table = batch.attributes.strings or [b""]
-    index = dict(zip(table, count()))
-    if not table[0]:
-        index[b""] = 0
-    elif index[table[0]] == 0:  # real data at index 0 reads as "not set"
-        del index[table[0]]
-
-    # A new string is entered with its place in `strings`, counted from the table's end.
-    known = len(index)
-    found = np.fromiter(map(index.setdefault, strings, count(len(table))), np.int64, len(strings))
-    new = list(islice(index, known, None))
+    if table[0]:  # real data at index 0 reads as "not set", so nothing may match it
+        table = [_NOT_UTF_8, *table[1:], *([] if b"" in table else [b""])]
+    found = Texts.of(table).followed_by(strings).first_equal()[len(table) :]
+    index_of = np.arange(len(table) + len(found))
+    new = (found == index_of[len(table) :]).nonzero()[0]
 
     functions = batch.tables.function_table
     references = functions.name_strindex, functions.system_name_strindex, functions.filename_strindex
     first = _first_free(len(table), len(new), references)
-    final = np.arange(len(table) + len(strings))
-    final[len(table) :][found == final[len(table) :]] = np.arange(first, first + len(new))
+    index_of[len(table) :][new] = np.arange(first, first + len(new))
     filler = _EMPTY_STRING * (first - len(batch.attributes.strings))
-    return Appended(final.take(found), [filler, schema.Strings(string_table=new).SerializeToString()])
+    return Appended(index_of.take(found), [filler, encode_texts(_STRING_TABLE, strings, new)])
 
 
 def _first_free(size: int, needed: int, references: Iterable[Sequence[int]]) -> int:

@@ -53,7 +53,7 @@ def format_unnamed(addresses: Words, reason: Reason, style: Style) -> str:
 
 def format_resolved(addresses: Words, resolved: Resolved, style: Style) -> Iterator[str]:
     """The output is laid out as numbers into a list of pieces, so that no Python code runs for each frame."""
-    depth, strings = resolved.depth, resolved.functions.strings
+    depth, strings = resolved.depth, resolved.functions.strings.tolist()
     before, after = style.around_address
     pieces = [before, after, after + style.unnamed % Reason.OUTSIDE_ANY_FUNCTION]
     first_function = len(pieces)

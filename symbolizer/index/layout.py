@@ -27,6 +27,7 @@ CALLER_FUNCTION, CALLER_LINE = range(CALLER_COLUMNS := 2)  # innermost caller fi
 FUNCTION_COLUMNS = 7  # offset of name, system name and file; length of the same three; start line
 
 MAX_DEPTH = 1024
+LONGEST_STRING = 4096  # bytes
 MAX_OFFSET = 0xFFFF_FFFF  # row starts are 32-bit offsets from `Image.base`
 
 

@@ -19,6 +19,7 @@ from symbolizer.index.layout import (
     CorruptIndex,
     Image,
 )
+from symbolizer.texts import windows
 
 _CHECKSUM_CHUNK = 1 << 20
 
@@ -55,8 +56,8 @@ class Index:
         rows_at = HEADER.size + 4 * rows
         callers_at = rows_at + 4 * ROW_COLUMNS * rows
         functions_at = callers_at + 4 * CALLER_COLUMNS * callers
-        self.strings_at: int = functions_at + 4 * FUNCTION_COLUMNS * functions
-        if not rows or self.strings_at + strings + description != self.size:
+        strings_at = functions_at + 4 * FUNCTION_COLUMNS * functions
+        if not rows or strings_at + strings + description != self.size:
             raise CorruptIndex("its size is not what its header says")
         try:
             self.image = Image.from_json(self.memory[self.size - description :])
@@ -69,6 +70,7 @@ class Index:
         self.rows = np.ndarray((rows, ROW_COLUMNS), "<u4", self.memory, rows_at)
         self.callers = np.ndarray((callers, CALLER_COLUMNS), "<u4", self.memory, callers_at)
         self.functions = np.ndarray((functions, FUNCTION_COLUMNS), "<u4", self.memory, functions_at)
+        self.strings = windows(self.memory, strings_at)  # the description after them is longer than a window
 
     @property
     def closed(self) -> bool:
@@ -76,7 +78,7 @@ class Index:
 
     def close(self) -> None:
         if not self.closed:
-            del self.starts, self.ends, self.rows, self.callers, self.functions
+            del self.starts, self.ends, self.rows, self.callers, self.functions, self.strings
             self.memory.close()
 
     def __enter__(self) -> Self:

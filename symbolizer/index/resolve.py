@@ -1,6 +1,6 @@
 """Addresses in many executables to frames, in one call.
 
-Each executable costs one search and three gathers. All other arithmetic is done once, over every address.
+Each executable costs one search and four gathers. All other arithmetic is done once, over every address.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,7 @@ from symbolizer.index import layout
 from symbolizer.index.reader import Index
 from symbolizer.names import shorten
 from symbolizer.reasons import NameStyle
+from symbolizer.texts import Texts
 
 
 class Frame(NamedTuple):
@@ -35,14 +36,14 @@ class Functions(NamedTuple):
     system_name: Ints
     file: Ints
     start_line: Ints
-    strings: list[bytes]
+    strings: Texts
 
     def only(self, rows: Ints | slice) -> "Functions":
         """These rows, and no strings but theirs."""
         texts = np.array(self[:3])[:, rows].ravel()
         chosen, inverse = distinct(texts)
         name, system_name, file = inverse.reshape(3, -1)
-        strings = [self.strings[number] for number in texts.take(chosen).tolist()]
+        strings = self.strings.take(texts.take(chosen))
         return Functions(name, system_name, file, self.start_line[rows], strings)
 
 
@@ -57,7 +58,7 @@ class Resolved:
 
     def frames(self) -> list[list[Frame]]:
         """The same answer as Python objects, a list for each address."""
-        texts = [text.decode(errors="replace") for text in self.functions.strings]
+        texts = [text.decode(errors="replace") for text in self.functions.strings.tolist()]
         functions = list(zip(*(column.tolist() for column in self.functions[:4]), strict=True))
         frames = []
         for function, line in zip(self.function.tolist(), self.line.tolist(), strict=True):
@@ -146,18 +147,17 @@ def _as_columns(parts: list[U32s], columns: int) -> Ints:
 
 def _read_functions(handles: Sequence[Index], owner: Ints, function: Ints) -> Functions:
     records = _gather([handle.functions for handle in handles], owner, function, layout.FUNCTION_COLUMNS)
-    offset = records[:3]
-    end = offset + records[3:6]
+    offset, size = records[:3], records[3:6]
     # The offset alone would not do: an empty string has that of the string after it.
-    keys = (offset + end + (owner << 34)).ravel()
+    keys = (offset + offset + size + (owner << 34)).ravel()
     chosen, inverse = distinct(keys, 34 + len(handles).bit_length())
     text_owner = keys.take(chosen) >> 34
-    strings_at = np.array([handle.strings_at for handle in handles], np.int64).take(text_owner)
-    memories = [handle.memory for handle in handles]
-    spans = zip(
-        text_owner.data, (offset.take(chosen) + strings_at).data, (end.take(chosen) + strings_at).data, strict=True
-    )
-    strings = [memories[memory][start:stop] for memory, start, stop in spans]
+    # A damaged record must neither lead out of bounds nor ask for gigabytes.
+    room = np.array([len(handle.strings) - 1 for handle in handles], np.int64).take(text_owner)
+    start = np.minimum(offset.take(chosen), room)
+    size = np.minimum(np.minimum(size.take(chosen), room - start), layout.LONGEST_STRING)
+    edges = text_owner.searchsorted(np.arange(len(handles)))
+    strings = Texts.read([handle.strings for handle in handles], edges, start, size)
     name, system_name, file = inverse.reshape(3, -1)
     return Functions(name, system_name, file, records[6], strings)
 
@@ -165,7 +165,9 @@ def _read_functions(handles: Sequence[Index], owner: Ints, function: Ints) -> Fu
 def _restyle(functions: Functions, names: NameStyle) -> Functions:
     if names is NameStyle.NONE:
         return functions._replace(name=functions.system_name)
-    strings = functions.strings
+    strings = functions.strings.tolist()
     pairs = zip(functions.name.tolist(), functions.system_name.tolist(), strict=True)
     short = [shorten(strings[name], strings[system_name]) for name, system_name in pairs]
-    return functions._replace(name=np.arange(len(short)) + len(strings), strings=strings + short)
+    return functions._replace(
+        name=np.arange(len(short)) + len(strings), strings=functions.strings.followed_by(Texts.of(short))
+    )

@@ -10,9 +10,7 @@ import numpy as np
 
 from symbolizer.columns import U32s, starts_of
 from symbolizer.index.layer import Layer
-from symbolizer.index.layout import BUILDER_VERSION, HEADER, MAGIC, MAX_OFFSET, Image
-
-LONGEST_STRING = 4096  # bytes
+from symbolizer.index.layout import BUILDER_VERSION, HEADER, LONGEST_STRING, MAGIC, MAX_OFFSET, Image
 
 
 @dataclass

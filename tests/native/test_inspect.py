@@ -6,8 +6,10 @@ import subprocess
 import sys
 
 import pytest
+from elftools.elf import enums
 
 from symbolizer.child import inspect_files, split_units_needed
+from symbolizer.elf import file
 from symbolizer.elf.ids import htlhash
 from symbolizer.facts import Defect, Role
 from symbolizer.reasons import Quality
@@ -114,3 +116,14 @@ def test_the_serving_process_loads_no_parser():
     code = "import sys, symbolizer.child, symbolizer.index.resolve; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert {"symbolic", "pycxxfilt", "symbolizer.elf"}.isdisjoint(loaded)
+
+
+def test_our_elf_constants_are_those_of_pyelftools():
+    pairs = [
+        (file._FILE_TYPES, enums.ENUM_E_TYPE),
+        (file._MACHINES, enums.ENUM_E_MACHINE),
+        (file._SEGMENT_TYPES, enums.ENUM_P_TYPE_BASE),
+        (file._SECTION_TYPES, enums.ENUM_SH_TYPE_BASE),
+    ]
+    for ours, theirs in pairs:
+        assert ours == {theirs[name]: name for name in ours.values()}

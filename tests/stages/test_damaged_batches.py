@@ -44,6 +44,15 @@ def test_a_dangling_reference_does_not_pick_up_what_we_append(batch, indexes):
     assert [one.name for one in frames[3]] == ["", ""]
 
 
+def test_a_second_pass_changes_nothing_after_gaps_were_filled(batch, indexes):
+    batch.dictionary.string_table[0] = "real"
+    batch.dictionary.location_table[2].address = 0x1200  # which has no file
+    batch.dictionary.function_table.add(name_strindex=len(batch.dictionary.string_table) + 1)
+    once = rewrite(batch.bytes(), indexes)
+    assert frames_of(once)[1:] == [MAIN, [frame("memcpy")]]
+    assert rewrite(once, indexes) is once
+
+
 def test_real_data_in_mapping_0_names_nothing(batch, indexes):
     batch.dictionary.mapping_table[0].CopyFrom(batch.dictionary.mapping_table[1])
     batch.dictionary.location_table[2].mapping_index = 0

@@ -100,6 +100,27 @@ def test_equal_strings_and_functions_are_reused_across_executables(indexes, tmp_
     assert len(set(dictionary.string_table)) == len(dictionary.string_table)
 
 
+def test_an_answer_that_is_not_written_adds_nothing(indexes):
+    batch = Builder()
+    mapping = batch.mapping(gnu="aa")
+    batch.location(mapping, 0x1100, "native", THEIR_INLINES)
+    batch.location(mapping, 0x1200)
+    output = rewrite(batch.bytes(), indexes)
+    assert frames_of(output)[1:] == [THEIR_INLINES, NAME_ONLY]
+    dictionary = ProfilesData.FromString(output).dictionary
+    assert dictionary.string_table[len(batch.dictionary.string_table) :] == ["memcpy"]
+    assert len(dictionary.function_table) == len(batch.dictionary.function_table) + 1
+
+
+def test_a_name_style_adds_no_string_that_it_does_not_use(indexes):
+    assert b"add(int)" not in rewrite(one_frame(0x1100), indexes, "short")
+
+
+def test_a_placeholder_takes_any_file_name():
+    output = rewrite(one_frame(0x1200, name="a\0" + "é" * 20_000, gnu="aa"), {}, placeholders=True)
+    assert frames_of(output)[1][0].name == f"[a\0{'é' * 253}]"
+
+
 def test_each_address_is_asked_once_however_many_mappings_name_it(indexes):
     batch = Builder()
     for mapping in (

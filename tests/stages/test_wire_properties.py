@@ -1,16 +1,19 @@
 """Our wire code against the generated protobuf classes."""
 
 import numpy as np
+import pytest
 from google.protobuf.message import DecodeError
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import Function, Location, ProfilesDictionary
 
-from stages.encode import encode_messages, replace_nested
+from stages.encode import encode_messages, encode_texts
 from stages.errors import MalformedBatch
 from stages.records import Records
+from stages.splice import replace_nested
 from stages.wire import varint
 from symbolizer.columns import distinct_rows, starts_of
+from symbolizer.texts import Texts
 from tests.fuzz import wire_target
 
 
@@ -70,6 +73,40 @@ def test_functions_are_encoded_as_the_generated_classes_do(rows):
     names = [field.name for field in Function.DESCRIPTOR.fields]
     expected = ProfilesDictionary(function_table=[dict(zip(names, row, strict=True)) for row in rows])
     assert encode_messages(3, (1, 2, 3, 4), columns).data == expected.SerializeToString()
+
+
+# Words in another order have the same hash, and so do trailing zeros.
+texts = st.lists(st.sampled_from([b"12345678", b"abcdefgh", b"\0", b"\x01", b"x" * 31, b"y" * 96]), max_size=4).map(
+    b"".join
+)
+
+
+@given(st.lists(texts, max_size=8), st.lists(texts, max_size=8))
+@example([b"12345678abcdefgh", b"abcdefgh12345678"], [b"abcdefgh12345678", b"", b"\0", b"\0"])
+def test_equal_texts_are_found_by_their_bytes_and_not_by_their_hash(some, more):
+    strings, column = some + more, Texts.of(some).followed_by(Texts.of(more))
+    assert column.tolist() == strings
+    assert column.first_equal().tolist() == [strings.index(one) for one in strings]
+
+
+@given(st.lists(st.tuples(texts | st.sampled_from([127, 128, 2**14 - 1]).map(b"z".__mul__), st.booleans())))
+def test_strings_are_encoded_as_the_generated_classes_do(rows):
+    column, [chosen] = Texts.of([text for text, _ in rows]), np.array([is_chosen for _, is_chosen in rows]).nonzero()
+    expected = [text for text, is_chosen in rows if is_chosen]
+    assert column.take(chosen).tolist() == expected
+    assert encode_texts(5, column, chosen) == ProfilesDictionary(string_table=expected).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    "record",
+    [b"\x10", b"\x10\x80", b"\x10" + b"\x80" * 10 + b"\x01", b"\x1a\x03\x08\x01", b"\x1a" + varint(2**64 - 13), b"\0"],
+)
+def test_damage_is_found_in_a_record_that_does_not_lead(record):
+    sound = Location(mapping_index=1, address=2**63, lines=[{"line": 1}], attribute_indices=[1]).SerializeToString()
+    with pytest.raises(DecodeError):
+        Location.FromString(record)
+    with pytest.raises(MalformedBatch):
+        Records([sound, record, sound])
 
 
 @given(st.binary(max_size=12))
