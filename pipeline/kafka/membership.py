@@ -23,6 +23,7 @@ from pipeline.telemetry.metrics import CONSUMER_LAG, OFFSET_RESETS, REBALANCES
 log = logging.getLogger(__name__)
 
 _POLL_MS = 2000
+_TURN_BYTES, _TURN_RECORDS = 256 << 10, 16  # small records share a turn of the event loop, which is not free
 _COMMIT_SECONDS = 5.0
 _PROMPT_COMMIT_SECONDS = 0.1
 _WATCH_SECONDS = 1.0
@@ -85,6 +86,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _poll(self) -> None:
         """Goes on while paused, and with no partitions: a member that stops polling is dropped from its group."""
+        taken = 0
         while not self._flight.failure.done():
             try:
                 record = await self._consumer.next_record(_POLL_MS)
@@ -95,7 +97,10 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             else:
                 if record:
                     self._take(record)
-                    await asyncio.sleep(0)  # its task runs now, so that outputs leave while the next is rewritten
+                    taken += max(len(record.value or b""), _TURN_BYTES // _TURN_RECORDS)
+                    if taken >= _TURN_BYTES:
+                        taken = 0
+                        await asyncio.sleep(0)  # their tasks run now, so that outputs leave while more are rewritten
 
     def _take(self, record: Record) -> None:
         self._flight.begin(record)
