@@ -5,6 +5,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import cycle, islice
 
 import psutil
@@ -17,7 +18,9 @@ from tests.support.tools import COMMAND
 
 ROUNDS = 9
 IDLE_SECONDS = 20
-WORK = {"node": (240, 1.25), "demo": (1200, 2.0)}  # batches a round, and the target
+STEADY_ROUNDS, STEADY_SECONDS = 5, 4
+# Batches in a backlog, its target, and the batches a second that keep the stage a little over half busy.
+WORK = {"node": (240, 1.25, 40), "demo": (1200, 2.0, 140)}
 
 
 class Side:
@@ -31,9 +34,9 @@ class Side:
         self.receivers = {"kafka": {"brokers": kafka.addresses, **consumer}}
         self.exporters = {"kafka": {"brokers": kafka.addresses, **producer}}
 
-    def milliseconds_each(self, batches):
+    def milliseconds_each(self, batches, rate=None):
         before = cpu_seconds(self.pid)
-        self.kafka.produce(self.source, batches)
+        self.kafka.produce(self.source, batches, interval=1 / rate if rate else 0)
         self.sent += len(batches)
         eventually(lambda: self.kafka.end_offsets(self.sink)[0] >= self.sent, self.sink, 300, interval=0.5)
         return (cpu_seconds(self.pid) - before) / len(batches) * 1e3
@@ -82,7 +85,7 @@ def peak_megabytes(pid):
 def beside_a_collector(scratch):
     with Cluster() as kafka:
         for capture in dict.fromkeys([inputs.largest(), inputs.demo()]):
-            count, target = WORK[capture.name]
+            count, target, rate = WORK[capture.name]
             batches = list(islice(cycle(capture.batches()), count))
             ours, theirs = Side(kafka, f"{capture.name}-stage"), Side(kafka, f"{capture.name}-collector")
             # Or zstd would find a batch's repeat in the same Kafka batch, and real batches never repeat.
@@ -94,15 +97,20 @@ def beside_a_collector(scratch):
                 running_collector(scratch, theirs.receivers, theirs.exporters) as collector,
             ):
                 theirs.pid = collector.pid
-                sides = [lambda side=side, batches=batches: side.milliseconds_each(batches) for side in (ours, theirs)]
-                interleave(1, *sides)  # builds the indexes
-                costs = interleave(ROUNDS, *sides)
+                costs_of((ours, theirs), 1, batches)  # builds the indexes
+                costs = costs_of((ours, theirs), ROUNDS, batches)
                 assert frames_named(ours) > ours.sent
                 note = f"{ours.kilobytes_each():.1f} KB out at zstd level 1, against {theirs.kilobytes_each():.1f} KB"
-                work = f"A `{capture.name}` batch, Kafka to Kafka"
-                yield compared(work, "ms", *costs, "a Collector that only forwards", target, note=note)
+                work, peer = f"A `{capture.name}` batch, Kafka to Kafka", "a Collector that only forwards"
+                yield compared(work, "ms", *costs, peer, target, note=note)
+                costs = costs_of((ours, theirs), STEADY_ROUNDS, batches[: rate * STEADY_SECONDS], rate)
+                yield compared(f"The same, arriving at {rate} a second", "ms", *costs, peer, None, is_charted=False)
                 if capture == inputs.largest():
                     yield from footprint(ours.pid, scratch / "cache")
+
+
+def costs_of(sides, rounds, batches, rate=None):
+    return interleave(rounds, *(partial(side.milliseconds_each, batches, rate) for side in sides))
 
 
 def footprint(pid, cache):

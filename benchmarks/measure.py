@@ -28,13 +28,15 @@ class Result(NamedTuple):
     peer: float | None  # None when the target is absolute
     peer_name: str
     figure: float  # what the target limits: the median of each round's ratio, or our own value
-    target: float
+    target: float | None  # None for a figure that is only reported
     at_least: bool = False
     note: str = ""
     is_charted: bool = True  # false when the other side is ourselves
 
     @property
     def is_met(self):
+        if self.target is None:
+            return True
         return self.figure >= self.target if self.at_least else self.figure <= self.target
 
 

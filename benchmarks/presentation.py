@@ -16,8 +16,8 @@ def table_row(result):
         comparison = "", "", f"{bound} {result.target:g} {result.unit}"
     else:
         peer = f"{result.peer_name}: {_number(result.peer)} {result.unit}"
-        comparison = peer, _number(result.figure), f"{bound} {result.target:g}"
-    verdict = "yes" if result.is_met else "**no**"
+        comparison = peer, _number(result.figure), f"{bound} {result.target:g}" if result.target else ""
+    verdict = "" if result.target is None else "yes" if result.is_met else "**no**"
     return (
         f"| {' | '.join([result.work, f'{_number(result.ours)} {result.unit}', *comparison, verdict, result.note])} |"
     )

@@ -248,14 +248,20 @@ class Cluster:
             return self.committed(group)
         return {partition.partition: entry.offset for partition, entry in offsets.items()}
 
-    def produce(self, topic, records, **options):
-        """Each record is a value, or a dict of `AIOKafkaProducer.send`'s arguments."""
+    def produce(self, topic, records, interval=0, **options):
+        """Each record is a value, or a dict of `AIOKafkaProducer.send`'s arguments. `interval` is in seconds."""
 
         async def produce():
             settings = {"enable_idempotence": True, "max_request_size": 1 << 30} | options
             async with _started(AIOKafkaProducer(bootstrap_servers=self.bootstrap, **settings)) as producer:
-                arguments = (record if isinstance(record, dict) else {"value": record} for record in records)
-                return await asyncio.gather(*[await producer.send(topic, **each) for each in arguments])
+                sent, started = [], time.monotonic()
+                for record in records:
+                    if interval:
+                        await asyncio.sleep(started + len(sent) * interval - time.monotonic())
+                    sent.append(
+                        await producer.send(topic, **(record if isinstance(record, dict) else {"value": record}))
+                    )
+                return await asyncio.gather(*sent)
 
         return run(produce())
 
