@@ -1,6 +1,7 @@
 """How the cost of a rewrite grows with locations, samples and executables."""
 
 import asyncio
+import gc
 import hashlib
 import os
 import shutil
@@ -12,6 +13,7 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from benchmarks import inputs
 from benchmarks.measure import compared, cpu_seconds, interleave
+from pipeline.cli.main import GC_THRESHOLD
 from pipeline.rewriter import Rewriter
 from tests.support.batches import Builder
 from tests.support.tools import need
@@ -78,6 +80,7 @@ async def milliseconds_each(rewriter, batches):
 @contextmanager
 def timing(symbols, cache, **settings):
     """A function that times warm or cold rewrites over one pool, and the rewriter."""
+    gc.set_threshold(GC_THRESHOLD)  # as in the stage
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
         rewriter = Rewriter(

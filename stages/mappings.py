@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from symbolizer.identity import ExecutableId
@@ -51,15 +52,20 @@ class Attributes(NamedTuple):
         return _KINDS.get(self.text(attribute.value), FrameKind.OTHER) if key == _FRAME_TYPE_KEY else FrameKind.UNTYPED
 
     def executable_of(self, mapping: Any) -> ExecutableId | None:
-        ids, (table, strings) = ["", "", ""], self
+        ids, (table, strings) = [b"", b"", b""], self
         for index in mapping.attribute_indices[:]:
             try:
                 attribute = table[index]
                 kind = _ID_KEYS[strings[attribute.key_strindex]]
             except LookupError:
                 continue
-            ids[kind] = self.text(attribute.value)[:_LONGEST_ID].decode("utf-8", "replace")
-        gnu, go, htlhash = ids
-        if "/" in gnu and not go:  # pprof has one build id, and its converters call whatever it holds a GNU id
-            gnu, go = "", gnu
-        return ExecutableId.of(gnu, go, htlhash) if gnu or go or htlhash else None
+            ids[kind] = self.text(attribute.value)[:_LONGEST_ID]
+        return _executable(*ids)
+
+
+@lru_cache(maxsize=8192)  # the same object is also quicker to find, wherever it is a key
+def _executable(*ids: bytes) -> ExecutableId | None:
+    gnu, go, htlhash = (text.decode(errors="replace") for text in ids)
+    if "/" in gnu and not go:  # pprof has one build id, and its converters call whatever it holds a GNU id
+        gnu, go = "", gnu
+    return ExecutableId.of(gnu, go, htlhash) if gnu or go or htlhash else None

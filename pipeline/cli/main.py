@@ -16,6 +16,7 @@ from pipeline.cli.upload import upload
 from pipeline.cli.validate import validate
 from pipeline.errors import Failure
 
+GC_THRESHOLD = 20_000  # at the default of 700, collections take a tenth of every start
 _EXAMPLES = """\b
 Examples:
   otlp-symbolizer validate --config stage.yaml
@@ -59,7 +60,7 @@ def _options(
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # or numpy starts a thread for each of the host's cores, all unused
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them reads every installed package, and they see secrets
-    gc.set_threshold(20_000)  # at the default of 700, collections take a tenth of every start
+    gc.set_threshold(GC_THRESHOLD)
     status = 1
     atexit.register(lambda: _exit_now(status))  # it is the first, so it runs last
     try:

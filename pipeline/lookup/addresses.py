@@ -1,11 +1,12 @@
 """Reads hexadecimal addresses."""
 
+import binascii
 import codecs
 import io
 import re
 import select
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,25 +14,37 @@ from symbolizer.columns import Words
 
 _ADDRESS = re.compile(rb"(?:0[xX])?0*[0-9a-fA-F]{1,16}")
 _ADDRESS_BYTES = b"0123456789abcdefABCDEFxX \t\r\n"
+_DIGITS = 16
+_IS_PADDING = np.tri(_DIGITS, k=-1, dtype=np.bool_)  # the first so many digits
 _CHUNK = 1 << 20  # each function is looked up once a chunk
 _LONGEST_SHOWN = 40
 
 
 def parse(text: bytes, complain: Callable[[str], None]) -> Words:
     """The addresses between white space. `complain` gets a sentence for each word that is none."""
-    words = text.split()
-    if not text.translate(None, _ADDRESS_BYTES):  # `int` would also take a sign or an underscore
-        try:
-            return np.fromiter(map(int, words, repeat(16)), np.uint64, len(words))
-        except (ValueError, OverflowError):
-            pass
+    if not text.translate(None, _ADDRESS_BYTES):
+        with suppress(ValueError):
+            return _parse_all(text)
     addresses = []
-    for word in words:
+    for word in text.split():
         if _ADDRESS.fullmatch(word):
             addresses.append(int(word, 16))
         else:
             complain(f"{word[:_LONGEST_SHOWN].decode(errors='replace')!r} is not a hexadecimal address of 64 bits")
     return np.array(addresses, np.uint64)
+
+
+def _parse_all(text: bytes) -> Words:
+    """Pads every word to 16 digits, so that one call converts them. Raises ValueError unless all are plain."""
+    data = np.frombuffer(b" " * _DIGITS + text + b" ", np.uint8)
+    starts, ends = (np.diff(data > ord(" ")).nonzero()[0] + 1).reshape(-1, 2).T
+    has_prefix = (data.take(starts) == ord("0")) & (data.take(starts + 1) | 0x20 == ord("x"))
+    padding = _DIGITS - (ends - starts - 2 * has_prefix)
+    if ((padding < 0) | (padding == _DIGITS)).any():
+        raise ValueError("a word has too many digits, or none")
+    digits = np.lib.stride_tricks.sliding_window_view(data, _DIGITS)[ends - _DIGITS]
+    np.putmask(digits, _IS_PADDING.take(padding, 0), ord("0"))
+    return np.frombuffer(binascii.unhexlify(digits.tobytes()), ">u8").astype(np.uint64)
 
 
 def whole_words(stream: io.BufferedIOBase) -> Iterator[bytes]:
