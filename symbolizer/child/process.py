@@ -11,6 +11,8 @@ from typing import Any, Self
 
 # The child gets no other variable: it reads strangers' files, and the environment holds credentials.
 _INHERITED = re.compile("LD_LIBRARY_PATH|LANG|LC_ALL|LC_CTYPE|PYTHON(HOME|DONTWRITEBYTECODE|PYCACHEPREFIX|UTF8)")
+# numpy would start idle threads, and glibc would give back and fault in again the memory of each step's arrays.
+_TUNING = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 _LONGEST_ANSWER = 64 << 20
 _KEPT_ERROR_BYTES = 4096
 _GRACE_SECONDS = 2.0
@@ -44,7 +46,7 @@ class Child:
     async def spawn(cls) -> Self:
         """Raises OSError."""
         environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-        environment |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OPENBLAS_NUM_THREADS": "1"}
+        environment |= {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), **_TUNING}
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "symbolizer.child_main"),

@@ -40,8 +40,9 @@ class ValueTables:
 
         numbers, counts = _decode_varints(self._data.take(expand_ranges(offsets, sizes)), sizes)
         pairs = counts >> 1
-        first = 2 * np.arange(pairs.sum()) + (starts_of(counts) - 2 * starts_of(pairs)).repeat(pairs)
-        changes, lengths = numbers.take(first), numbers.take(first + 1) * self._quantum
+        if len(odd := np.flatnonzero(counts & 1)):  # the change before an empty last run
+            numbers = np.delete(numbers, running_sum(counts).take(odd) - 1)
+        changes, lengths = numbers[0::2], numbers[1::2] * self._quantum
         values, _ = _running_sums((changes >> 1) ^ -(changes & 1), pairs)
         reached, totals = _running_sums(lengths, pairs)
         if (entries + totals > limits).any():
@@ -70,7 +71,7 @@ def _decode_varints(data: Bytes, sizes: Ints) -> tuple[Ints, Ints]:
     last = np.flatnonzero(data < 0x80)
     numbers = data.take(last).astype(np.int64)
     # Each number grows backwards from its last byte. Before the first lies, by wrapping, the last of all.
-    longer = np.flatnonzero(data.take(last - 1) >= 0x80)
+    longer = np.flatnonzero(np.roll(data, 1).take(last) >= 0x80)
     for back in range(1, _LONGEST_VARINT):
         at = last.take(longer) - back
         numbers[longer] = numbers.take(longer) << 7 | data.take(at, mode="wrap") & 0x7F
@@ -85,4 +86,6 @@ def _running_sums(steps: Ints, counts: Ints) -> tuple[Ints, Ints]:
     sums = np.zeros(len(steps) + 1, np.int64)
     steps.cumsum(out=sums[1:])
     before = sums.take(starts_of(counts))
-    return sums[1:] - before.repeat(counts), sums.take(counts.cumsum()) - before
+    totals = sums.take(counts.cumsum()) - before
+    sums[1:] -= before.repeat(counts)
+    return sums[1:], totals

@@ -1,7 +1,7 @@
 """The index file: a header, four little-endian u32 tables, the strings, and a short JSON description.
 
 An address belongs to the last row that starts at or before it. A row holds its innermost frame and points at its
-callers, which lie side by side, so that any batch of addresses is answered by one search and three gathers. All rows
+callers, which lie side by side, so that any batch of addresses is answered by one search and four gathers. All rows
 of one inlined call share those callers.
 """
 

@@ -1,9 +1,9 @@
 """Turns the merged layer into tables, and writes them as an index file."""
 
-import os
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +18,7 @@ class Tables:
     """The first row starts at 0 and the last is a gap. Strings are valid UTF-8."""
 
     starts: U32s  # ascending offsets from `Image.base`
-    rows: U32s  # function, line, first caller, depth
+    rows: Sequence[U32s]  # in parts, which spares a copy: function, line, first caller, depth
     callers: U32s  # function, line
     functions: U32s  # name, system name and file as indices into `strings`; start line
     strings: Sequence[bytes]
@@ -32,9 +32,15 @@ def tables_of(layer: Layer, base: int) -> Tables:
     starts = np.zeros(max(end - first, 0) + 2, np.uint32)
     np.subtract(layer.starts[first:end], np.uint64(base), out=starts[1:-1], casting="unsafe")
     starts[-1] = MAX_OFFSET
-    rows = np.concatenate([layer.rows[[first - 1]], layer.rows[first:end], np.zeros_like(layer.rows[:1])])
-    strings = [text if len(text) <= LONGEST_STRING and text.isascii() else fit(text) for text in layer.strings]
-    return Tables(starts, rows, layer.callers, layer.functions, strings)
+    rows = layer.rows[[first - 1]], layer.rows[first:end], np.zeros_like(layer.rows[:1])
+    return Tables(starts, rows, layer.callers, layer.functions, _all_fitted(layer.strings))
+
+
+def _all_fitted(strings: list[bytes]) -> list[bytes]:
+    is_short = max(map(len, strings), default=0) <= LONGEST_STRING
+    if is_short and all(fit(text) == text for text in filterfalse(bytes.isascii, strings)):
+        return strings
+    return [text if len(text) <= LONGEST_STRING and text.isascii() else fit(text) for text in strings]
 
 
 def fit(text: bytes) -> bytes:
@@ -47,14 +53,15 @@ def fit(text: bytes) -> bytes:
 
 
 def write_index(path: Path, image: Image, tables: Tables) -> None:
+    """It is not synced: an index that a power cut has damaged fails its checksum, and is built again."""
     lengths = np.fromiter(map(len, tables.strings), np.int64, len(tables.strings))
     if lengths.sum() > MAX_OFFSET:
         raise OverflowError("the names take more than 4 GiB")
     texts = tables.functions[:, :3]
     functions = np.column_stack([starts_of(lengths)[texts], lengths[texts], tables.functions[:, 3]])
-    columns = [np.ascontiguousarray(table, "<u4") for table in (tables.starts, tables.rows, tables.callers, functions)]
+    columns = [np.ascontiguousarray(table, "<u4") for table in (tables.starts, *tables.rows, tables.callers, functions)]
     strings, description = b"".join(tables.strings), image.to_json()
-    counts = len(tables.rows), len(tables.callers), len(functions), len(strings), len(description)
+    counts = len(tables.starts), len(tables.callers), len(functions), len(strings), len(description)
     checksum = 0
     with path.open("wb") as file:
         file.seek(HEADER.size)
@@ -63,5 +70,3 @@ def write_index(path: Path, image: Image, tables: Tables) -> None:
             checksum = zlib.crc32(part, checksum)
         file.seek(0)
         file.write(HEADER.pack(MAGIC, BUILDER_VERSION, checksum, *counts))
-        file.flush()
-        os.fsync(file.fileno())

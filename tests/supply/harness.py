@@ -87,7 +87,7 @@ class NumberedSource(Source):
     async def fetch_index(self, key, destination):
         ids = self._ids[key]
         image = Image(ids, Quality.LINES_AND_INLINES, "EM_X86_64", True, 0x1000, (Segment(0x1000, 16, 0),))
-        tables = ([0, 16], [[0, 1, 0, 1], [0, 0, 0, 0]], np.empty((0, 2)), [[0, 0, 1, 1]])
+        tables = ([0, 16], [[[0, 1, 0, 1], [0, 0, 0, 0]]], np.empty((0, 2)), [[0, 0, 1, 1]])
         strings = [b"f%d" % int(ids.gnu, 16), b"f.c", b"-" * self._padding]
         write_index(destination, image, Tables(*(np.array(table, np.uint32) for table in tables), strings))
         return True

@@ -2,9 +2,12 @@ import io
 import json
 import shutil
 import subprocess
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pipeline.lookup import addresses as address_input
 from pipeline.lookup import output
@@ -75,6 +78,17 @@ def test_what_python_would_take_for_a_number_is_no_address(word):
     complaints = []
     assert address_input.parse(b"a " + word + b" 0X0B", complaints.append).tolist() == [10, 11]
     assert len(complaints) == 1
+
+
+@given(st.lists(st.from_regex(rb"(0[xX])?[0-9a-fA-F]{0,18}|[0x1]{1,4}", fullmatch=True), max_size=4), st.booleans())
+def test_addresses_are_read_as_python_reads_them(words, with_line_ends):
+    expected, complaints = [], []
+    for word in words:
+        with suppress(ValueError):
+            expected += [int(word, 16)] * (int(word, 16) < 2**64)
+    text = (b"\r\n" if with_line_ends else b"\t ").join(words)
+    assert address_input.parse(text, complaints.append).tolist() == expected
+    assert len(complaints) == len(text.split()) - len(expected)
 
 
 def test_no_address_is_cut_between_two_reads(monkeypatch):

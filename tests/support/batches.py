@@ -44,7 +44,7 @@ def make_index(path, frames_at, size=16):
         callers += map(entry, frames[1:])
     segment = Segment(base, max(rows), base)
     image = Image(ExecutableId(), Quality.LINES_AND_INLINES, "EM_X86_64", True, base, (segment,))
-    columns = ((list(rows), -1), (list(rows.values()), (-1, 4)), (callers, (-1, 2)), (list(functions), (-1, 4)))
+    columns = ((list(rows), -1), (list(rows.values()), (1, -1, 4)), (callers, (-1, 2)), (list(functions), (-1, 4)))
     write_index(path, image, Tables(*(np.array(c, np.uint32).reshape(shape) for c, shape in columns), list(strings)))
     return Index(path)
 
