@@ -2,9 +2,9 @@
 
 from collections import abc
 
-from stages.decode import NO_EXECUTABLE, Batch, Mapping, NativeFrame
+from stages.decode import NO_EXECUTABLE, Batch, Mapping
 from stages.kernel import confirmed_address
-from symbolizer.common.arrays import Numbering, Numbers
+from symbolizer.common.arrays import Numbering, Numbers, wide_numbers
 from symbolizer.executables import ExecutableId
 from symbolizer.index.addresses import address_mask, load_bias
 from symbolizer.index.reader import Index
@@ -15,16 +15,17 @@ _ALL_BITS = 2**64 - 1
 
 
 class Wanted:
-    def __init__(self, frames: int) -> None:
+    def __init__(self, locations: int) -> None:
         self.handles: list[Index] = []
         self.counts: list[int] = []  # how many of the addresses belong to each handle
-        self.addresses = Numbers()
-        self.address_of = Numbers(frames)  # for each of `Batch.frames`: its position in `addresses` plus 1, or 0
-        self.is_mismatched = bytearray(frames)  # for each frame: whether its mapping does not fit its file
+        self.addresses = wide_numbers(0)
+        self.address_of = Numbers(locations)  # for each location: its position in `addresses` plus 1, or 0
+        self.is_mismatched = bytearray(locations)  # for each location: whether its mapping does not fit its file
 
 
 def deduplicate(batch: Batch, handles: Handles) -> Wanted:
-    wanted, positions = Wanted(len(batch.frames)), dict[Index, int]()  # two identities can lead to one index
+    frames, wanted = batch.frames, Wanted(batch.frames.size)
+    positions: dict[Index, int] = {}  # two identities can lead to one index
     translations: list[_Translation | None] = []
     for mapping in batch.mappings:
         ids = None if mapping.executable == NO_EXECUTABLE else batch.executables[mapping.executable]
@@ -33,11 +34,11 @@ def deduplicate(batch: Batch, handles: Handles) -> Wanted:
         else:
             translations.append(None)
     wanted.handles = list(positions)
-    distinct = Numbering(len(batch.frames))  # pairs of a handle and an ELF address
-    for row, frame in enumerate(batch.frames):
-        if (translation := translations[frame.mapping]) is not None:
-            wanted.address_of.items[row] = _ask(batch, frame, translation, distinct)
-            wanted.is_mismatched[row] = not (wanted.address_of.items[row] or frame.is_kernel)
+    distinct = Numbering(frames.size)  # pairs of a handle and an ELF address
+    for location in range(frames.size):
+        if frames.is_ours(location) and (translation := translations[frames.mapping.items[location]]) is not None:
+            wanted.address_of.items[location] = _ask(batch, location, translation, distinct)
+            wanted.is_mismatched[location] = not (wanted.address_of.items[location] or frames.is_kernel(location))
     _group_by_handle(wanted, distinct)
     return wanted
 
@@ -54,13 +55,14 @@ class _Translation:
         self.start, self.limit = (mapping.start, mapping.limit) if bias else (0, _ALL_BITS)
 
 
-def _ask(batch: Batch, frame: NativeFrame, translation: _Translation, distinct: Numbering) -> int:
+def _ask(batch: Batch, location: int, translation: _Translation, distinct: Numbering) -> int:
     """The number of the frame's ELF address plus 1, or 0 if that cannot be known."""
-    if frame.is_kernel:
-        offset = (frame.address - batch.mappings[frame.mapping].start) & _ALL_BITS  # the profiler's start is 0
-        confirmed = confirmed_address(translation.index, offset, batch.sent_names(frame))
+    address = batch.frames.address[location]
+    if batch.frames.is_kernel(location):
+        offset = (address - batch.mappings[batch.frames.mapping.items[location]].start) & _ALL_BITS  # mostly from 0
+        confirmed = confirmed_address(translation.index, offset, batch.sent_names(location))
         return 0 if confirmed is None else distinct.number(translation.handle, confirmed) + 1
-    address = frame.address & translation.mask
+    address &= translation.mask
     if not (translation.fits and translation.start <= address <= translation.limit):
         return 0
     return distinct.number(translation.handle, (address - translation.bias) & _ALL_BITS) + 1
@@ -70,14 +72,14 @@ def _group_by_handle(wanted: Wanted, distinct: Numbering) -> None:
     """A counting sort."""
     ends, position_of = Numbers(len(wanted.handles) + 1), Numbers(distinct.size + 1)
     for number in range(distinct.size):
-        ends.items[distinct.firsts.items[number] + 1] += 1
-    wanted.counts, wanted.addresses = ends.view()[1:].tolist(), Numbers(distinct.size)
+        ends.items[distinct.firsts[number] + 1] += 1
+    wanted.counts, wanted.addresses = ends.view()[1:].tolist(), wide_numbers(distinct.size)
     for handle in range(1, ends.size):
         ends.items[handle] += ends.items[handle - 1]
     for number in range(distinct.size):
-        handle = distinct.firsts.items[number]
-        wanted.addresses.items[ends.items[handle]] = distinct.seconds.items[number]
+        handle = distinct.firsts[number]
+        wanted.addresses[ends.items[handle]] = distinct.seconds[number]
         ends.items[handle] += 1
         position_of.items[number + 1] = ends.items[handle]
-    for row in range(wanted.address_of.size):
-        wanted.address_of.items[row] = position_of.items[wanted.address_of.items[row]]
+    for location in range(wanted.address_of.size):
+        wanted.address_of.items[location] = position_of.items[wanted.address_of.items[location]]

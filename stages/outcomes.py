@@ -1,6 +1,6 @@
 """What became of a batch's frames, for the report and the metrics."""
 
-from stages.decode import Batch, NativeFrame
+from stages.decode import Batch
 from stages.resolve import Answers
 from symbolizer.common.arrays import Numbers
 
@@ -11,13 +11,14 @@ _OUTCOMES = 5
 def count_outcomes(batch: Batch, answers: Answers) -> list[list[int]]:
     """The count of each outcome, for the frames without an executable and then for each executable."""
     counts = Numbers(_OUTCOMES * (len(batch.executables) + 1))
-    for row, frame in enumerate(batch.frames):
-        cell = _OUTCOMES * (frame.executable + 1) + outcome(frame, answers, row) + 2 * answers.wanted.is_mismatched[row]
-        counts.items[cell] = counts.items[cell] + 1
+    for location in range(batch.frames.size):
+        if batch.frames.is_ours(location):
+            cell = outcome(batch, answers, location) + 2 * answers.wanted.is_mismatched[location]
+            counts.items[_OUTCOMES * (batch.frames.executable(location) + 1) + cell] += 1
     cells = counts.view().tolist()
     return [cells[at : at + _OUTCOMES] for at in range(0, len(cells), _OUTCOMES)]
 
 
-def outcome(frame: NativeFrame, answers: Answers, row: int) -> int:
+def outcome(batch: Batch, answers: Answers, location: int) -> int:
     """0 for named, 1 for unnamed, and 2 for kept."""
-    return 0 if answers.depth.items[row] else 2 if frame.lines else 1
+    return 0 if answers.depth.items[location] else 2 if batch.frames.lines.items[location] else 1

@@ -20,25 +20,26 @@ def add_placeholders(
 ) -> None:
     """Answers each frame that would leave without lines with its file's name. Raises OverLimit."""
     functions: dict[tuple[int, int | None], int] = {}  # by mapping and function start
-    size, edges = 0, list(accumulate(answers.wanted.counts))
-    for row, frame in enumerate(batch.frames):
-        if frame.lines or answers.depth.items[row]:
+    frames, size, edges = batch.frames, 0, list(accumulate(answers.wanted.counts))
+    for location, depth in enumerate(answers.depth.view()):
+        if depth or not frames.is_ours(location) or frames.lines.items[location]:
             continue
-        start = _function_start(answers, edges, row) if by_function else None
-        if start is None and frame.has_placeholder:  # an earlier pass's may tell more than the file's name
+        mapping = frames.mapping.items[location]
+        start = _function_start(answers, edges, location) if by_function else None
+        if start is None and frames.has_placeholder[location]:  # an earlier pass's may tell more than the file's name
             continue
-        if (frame.mapping, start) not in functions:
-            name = placeholder_name(batch.file_name(batch.mappings[frame.mapping])[:_LONGEST_NAME], start)
+        if (mapping, start) not in functions:
+            name = placeholder_name(batch.file_name(batch.mappings[mapping])[:_LONGEST_NAME], start)
             size += len(name)
             limits.check("max_named_bytes", size, "its placeholders would take over {} bytes")
             text, empty = map(answers.functions.strings.add, (name, b""))
-            functions[frame.mapping, start] = answers.functions.number(text, empty, empty, 0)
-        answers.give(row, functions[frame.mapping, start])
+            functions[mapping, start] = answers.functions.number(text, empty, empty, 0)
+        answers.give(location, functions[mapping, start])
 
 
-def _function_start(answers: Answers, edges: list[int], row: int) -> int | None:
+def _function_start(answers: Answers, edges: list[int], location: int) -> int | None:
     """`edges` says where each handle's addresses end."""
     wanted = answers.wanted
-    if not (position := wanted.address_of.items[row]):
+    if not (position := wanted.address_of.items[location]):
         return None
-    return wanted.handles[bisect_left(edges, position)].tables.function_start(wanted.addresses.items[position - 1])
+    return wanted.handles[bisect_left(edges, position)].tables.function_start(wanted.addresses[position - 1])

@@ -10,6 +10,6 @@ cdef class Answers:
     cdef readonly Wanted wanted
     cdef readonly Functions functions
     cdef readonly Numbers first, depth, function, line
-    cpdef int give(self, u64 row, u64 function) except -1
+    cpdef int give(self, u64 location, u64 function) except -1
 
-cdef Numbers _for_each_frame(Wanted wanted, Numbers by_address)
+cdef Numbers _for_each_location(Wanted wanted, Numbers by_address)

@@ -9,17 +9,17 @@ from symbolizer.reasons import NameStyle
 
 
 class Answers:
-    """For each of `Batch.frames`, a run of `depth` lines from `first` on, innermost first. No answer has depth 0."""
+    """For each location, a run of `depth` lines from `first` on, innermost first. No answer has depth 0."""
 
     def __init__(self, wanted: Wanted, search: Search, functions: Functions) -> None:
         self.wanted, self.functions = wanted, functions
         self.function, self.line = search.function, search.lines  # of each line; the first is a number in `functions`
-        self.first, self.depth = _for_each_frame(wanted, search.firsts), _for_each_frame(wanted, search.depths)
+        self.first, self.depth = _for_each_location(wanted, search.firsts), _for_each_location(wanted, search.depths)
 
-    def give(self, row: int, function: int) -> None:
+    def give(self, location: int, function: int) -> None:
         """Answers a frame with one line, which has no number."""
-        self.first.items[row] = self.line.size
-        self.depth.items[row] = 1
+        self.first.items[location] = self.line.size
+        self.depth.items[location] = 1
         self.function.append(function)
         self.line.append(0)
 
@@ -27,7 +27,7 @@ class Answers:
 def resolve(wanted: Wanted, names: NameStyle = NameStyle.FULL, limits: Limits = DEFAULT_LIMITS) -> Answers:
     """Raises OverLimit, before the memory is spent."""
     search = Search([handle.tables for handle in wanted.handles], wanted.counts, wanted.addresses)
-    limits.check("max_lines", _for_each_frame(wanted, search.depths).total(), "its locations would get {} lines")
+    limits.check("max_lines", _for_each_location(wanted, search.depths).total(), "its locations would get {} lines")
     search.read_frames()
     try:
         return Answers(wanted, search, search.read_names(names, limits.max_named_bytes))
@@ -35,9 +35,9 @@ def resolve(wanted: Wanted, names: NameStyle = NameStyle.FULL, limits: Limits = 
         raise limits.exceeded("max_named_bytes", "its names alone would take too many bytes") from None
 
 
-def _for_each_frame(wanted: Wanted, by_address: Numbers) -> Numbers:
-    by_frame = Numbers(wanted.address_of.size)
-    for row in range(by_frame.size):
-        if address := wanted.address_of.items[row]:
-            by_frame.items[row] = by_address.items[address - 1]
-    return by_frame
+def _for_each_location(wanted: Wanted, by_address: Numbers) -> Numbers:
+    by_location = Numbers(wanted.address_of.size)
+    for location in range(by_location.size):
+        if address := wanted.address_of.items[location]:
+            by_location.items[location] = by_address.items[address - 1]
+    return by_location

@@ -9,7 +9,7 @@ cdef u64 _DICTIONARY, _LOW_32_BITS
 cdef class Table:
     cdef readonly u64 tag, size
     cdef Reader _message
-    cdef Numbers _spans
+    cdef Numbers _edges
     cdef int add(self, Reader field) except -1
     cpdef Reader entry(self, u64 index)
     cpdef bytes text(self, u64 index)

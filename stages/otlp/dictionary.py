@@ -15,16 +15,18 @@ class Table:
     """Any index may dangle, and then its entry is empty."""
 
     def __init__(self, message: bytes, tag: int) -> None:
-        self._message, self._spans, self.tag, self.size = Reader(message), Numbers(), tag, 0
+        self._message, self._edges, self.tag, self.size = Reader(message), Numbers(), tag, 0
 
     def add(self, field: Reader) -> None:
-        self._spans.append(field.value_at << 32 | field.at)
+        self._edges.append(field.value_at)
+        self._edges.append(field.at)
         self.size += 1
 
     def entry(self, index: int) -> Reader:
         """It lasts until this table is asked for another."""
-        span = self._spans.items[index] if index < self.size else 0
-        return self._message.between(span >> 32, span & _LOW_32_BITS)
+        if index >= self.size:
+            return self._message.between(0, 0)
+        return self._message.between(self._edges.items[2 * index], self._edges.items[2 * index + 1])
 
     def text(self, index: int) -> bytes:
         return self.entry(index).head(_LOW_32_BITS)

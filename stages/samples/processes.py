@@ -76,7 +76,7 @@ def hints_of(batch: Batch, executables: Collection[ExecutableId]) -> dict[Execut
         for position in found:
             if len(images[position]) < _MOST_IMAGES:
                 images[position].update(named)
-    frames = Counter(frame.executable for frame in batch.frames)
+    frames = Counter(map(batch.frames.executable, filter(batch.frames.is_ours, range(batch.frames.size))))
     return {
         ids: Hints(tuple(sorted(file_names[at] - {""})), tuple(sorted(images[at])), frames[at], ids in batch.kernels)
         for at, ids in positions.items()
@@ -86,8 +86,8 @@ def hints_of(batch: Batch, executables: Collection[ExecutableId]) -> dict[Execut
 def _resources_that_ran(batch: Batch, executables: Collection[int]) -> Iterator[tuple[Described, set[int]]]:
     """Each resource whose samples pass through some of these executables, and which those are."""
     sought = set(executables)
-    for pairs, rows in frames_by_resource(batch):
-        if found := sought.intersection(batch.frames[row].executable for row in rows):
+    for pairs, locations in frames_by_resource(batch):
+        if found := sought.intersection(map(batch.frames.executable, locations)):
             yield Described(batch, pairs), found
 
 

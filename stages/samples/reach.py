@@ -19,55 +19,47 @@ _MOST_RESOURCES, _MOST_STACK_BYTES = 5000, 4 << 20
 
 
 def frames_by_resource(batch: Batch) -> Iterator[tuple[Any, list[int]]]:
-    """Each resource's attributes, and the positions in `batch.frames` that its samples reach, each once."""
+    """Each resource's attributes, and the locations that its samples reach and that are ours, each once."""
     message, reach = Reader(batch.message), _Reach(batch)
     with suppress(MalformedBatch):  # naming never reads the samples, so they fail nothing
         while reach.resources < _MOST_RESOURCES and message.find(_RESOURCES):
-            if rows := reach.of_resource(message.inside()):
+            if found := reach.of_resource(message.inside()):
                 header = message.inside()
                 resource = header.data[header.start : header.at] if header.find(_RESOURCE) else b""
-                yield parse(class_of("ResourceProfiles"), resource).resource.attributes, rows
+                yield parse(class_of("ResourceProfiles"), resource).resource.attributes, found
 
 
 class _Reach:
     def __init__(self, batch: Batch) -> None:
-        self.resources, self._stacks, self._bytes_left = 0, batch.dictionary.stacks, _MOST_STACK_BYTES
-        self._row_of = Numbers(batch.dictionary.locations.size)  # plus 1
-        self._note_rows(batch)
+        self.resources, self._bytes_left = 0, _MOST_STACK_BYTES
+        self._stacks, self._frames = batch.dictionary.stacks, batch.frames
         # The last resource that came to each stack and to each location.
-        self._stack_seen, self._location_seen = Numbers(self._stacks.size), Numbers(self._row_of.size)
-
-    def _note_rows(self, batch: Batch) -> None:
-        for row, frame in enumerate(batch.frames):
-            self._row_of.items[frame.location] = row + 1
+        self._stack_seen, self._location_seen = Numbers(self._stacks.size), Numbers(self._frames.size)
 
     def of_resource(self, resource: Reader) -> list[int]:
         self.resources += 1
-        rows: list[int] = []
+        found: list[int] = []
         while resource.find(_SCOPES):
             scope = resource.inside()
             while scope.find(_PROFILES):
                 profile = scope.inside()
                 while profile.find(_SAMPLES):
-                    self._add_stack(profile.inside().number(_STACK), rows)
-        return rows
+                    self._add_stack(profile.inside().number(_STACK), found)
+        return found
 
-    def _add_stack(self, index: int, rows: list[int]) -> None:
+    def _add_stack(self, index: int, found: list[int]) -> None:
         stack = self._stacks.entry(index)
         if 0 < stack.end - stack.at <= self._bytes_left and self._stack_seen.items[index] != self.resources:
             self._stack_seen.items[index] = self.resources
-            self._add_frames(stack, rows)
+            self._add_frames(stack, found)
 
-    def _add_frames(self, stack: Reader, rows: list[int]) -> None:
+    def _add_frames(self, stack: Reader, found: list[int]) -> None:
         self._bytes_left -= stack.end - stack.at
         while stack.next():
             locations = stack.inside()
             while stack.holds_numbers(_LOCATIONS) and locations.next_number():
                 at = locations.index()
-                if (
-                    at < self._row_of.size
-                    and self._row_of.items[at]
-                    and self._location_seen.items[at] != self.resources
-                ):
+                if at < self._frames.size and self._location_seen.items[at] != self.resources:
                     self._location_seen.items[at] = self.resources
-                    rows.append(self._row_of.items[at] - 1)
+                    if self._frames.is_ours(at):
+                        found.append(at)

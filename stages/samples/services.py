@@ -1,6 +1,7 @@
 """Finds which frames each service's samples pass through. It reads the samples, so it is for an occasional batch."""
 
 from collections import defaultdict
+from itertools import filterfalse
 
 from stages.decode import Batch
 from stages.samples.processes import Described
@@ -8,10 +9,10 @@ from stages.samples.reach import frames_by_resource
 
 
 def frames_by_service(batch: Batch) -> dict[str, set[int]]:
-    """Positions in `batch.frames`, outside the kernel."""
+    """The locations that are ours, outside the kernel."""
     found: dict[str, set[int]] = defaultdict(set)
-    for pairs, rows in frames_by_resource(batch):
-        found[_service_name(Described(batch, pairs))].update(row for row in rows if not batch.frames[row].is_kernel)
+    for pairs, locations in frames_by_resource(batch):
+        found[_service_name(Described(batch, pairs))].update(filterfalse(batch.frames.is_kernel, locations))
     return found
 
 

@@ -1,12 +1,13 @@
 cimport cython
 ctypedef unsigned long long u64
+ctypedef unsigned int u32
 
-cdef u64 _ALL_BITS, _FIRST_FACTOR, _SECOND_FACTOR
+cdef u64 _ALL_BITS, _LOW_32_BITS, _FIRST_FACTOR, _SECOND_FACTOR
 
 @cython.final
 cdef class Numbers:
     cdef readonly u64 size
-    cdef readonly u64[::1] items
+    cdef readonly u32[::1] items
     cdef u64 _room
     cdef object _array
     cpdef int append(self, u64 number) except -1
@@ -17,10 +18,10 @@ cdef class Numbers:
 @cython.final
 cdef class Numbering:
     cdef readonly u64 size
-    cdef readonly Numbers firsts, seconds
+    cdef readonly u64[::1] firsts, seconds
     cdef Numbers _slots
-    cdef u64 _shift
+    cdef u64 _room, _shift
     cpdef u64 find(self, u64 first, u64 second) except? 0xFFFFFFFF
     cpdef u64 number(self, u64 first, u64 second) except? 0xFFFFFFFF
     cdef inline u64 _slot_of(self, u64 first, u64 second) except? 0xFFFFFFFF
-    cdef int _make_slots(self, u64 pairs) except -1
+    cdef int _make_room(self, u64 pairs) except -1

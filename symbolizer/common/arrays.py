@@ -1,27 +1,27 @@
-"""The containers of the compiled loops. They hold unsigned 64-bit numbers, with no Python object for each."""
+"""The containers of the compiled loops. They hold unsigned numbers, with no Python object for each."""
 
 import secrets
 from array import array
 
-_ALL_BITS = 2**64 - 1
+_ALL_BITS, _LOW_32_BITS = 2**64 - 1, 2**32 - 1
 # Keys come from input, so whoever sends them must not be able to make them collide.
 _FIRST_FACTOR, _SECOND_FACTOR = secrets.randbits(64) | 1, secrets.randbits(64) | 1
-_ZERO = array("Q", [0])
+_ZERO, _WIDE_ZERO = array("I", [0]), array("Q", [0])
+
+
+def wide_numbers(size: int) -> "array[int]":
+    """So many zeros of 64 bits, for addresses."""
+    return _WIDE_ZERO * size
 
 
 class Numbers:
-    """A list that begins as `size` zeros. Read and write it through `items`, which may be longer."""
+    """A list of 32-bit numbers that begins as `size` zeros. Read and write it through `items`, which may be longer."""
 
     def __init__(self, size: int = 0, room: int = 64) -> None:
+        if size > _LOW_32_BITS:  # or another list could not hold a position in this one
+            raise MemoryError
         self.size, self._room = size, max(size, room, 1)
         self.items = self._array = _ZERO * self._room
-
-    @staticmethod
-    def of(words: bytes) -> "Numbers":
-        """From the bytes of a native array."""
-        numbers = Numbers(len(words) // 8)
-        memoryview(numbers._array).cast("B")[: len(words)] = words
-        return numbers
 
     def append(self, number: int) -> None:
         if self.size == self._room:
@@ -44,42 +44,43 @@ class Numbers:
 
 
 class Numbering:
-    """Gives each distinct pair the next number. Pair `n` is `(firsts.items[n], seconds.items[n])`."""
+    """Gives each distinct pair of 64-bit numbers the next number. Pair `n` is `(firsts[n], seconds[n])`."""
 
     def __init__(self, expected: int = 0) -> None:
-        self.size, self.firsts, self.seconds = 0, Numbers(0, expected), Numbers(0, expected)
-        self._make_slots(expected)
+        self.size, self.firsts, self.seconds = 0, _WIDE_ZERO, _WIDE_ZERO
+        self._make_room(max(expected, 32))
 
     def find(self, first: int, second: int) -> int:
         """A pair's number plus 1, or 0 if it has none."""
         return self._slots.items[self._slot_of(first, second)]
 
     def number(self, first: int, second: int) -> int:
+        if self.size == self._room:
+            self._make_room(2 * self.size)
         slot = self._slot_of(first, second)
-        if taken := self._slots.items[slot]:
-            return taken - 1
-        self.firsts.append(first)
-        self.seconds.append(second)
-        self.size += 1
-        self._slots.items[slot] = self.size
-        if 2 * self.size > self._slots.size:
-            self._make_slots(self.size)
-        return self.size - 1
+        if not self._slots.items[slot]:
+            self.firsts[self.size] = first
+            self.seconds[self.size] = second
+            self.size += 1
+            self._slots.items[slot] = self.size
+        return self._slots.items[slot] - 1
 
     def _slot_of(self, first: int, second: int) -> int:
         """Where the pair is, or else the free slot where it belongs."""
         mixed = (first * _FIRST_FACTOR + second * _SECOND_FACTOR) & _ALL_BITS
         slot = ((mixed ^ mixed >> 32) * _FIRST_FACTOR & _ALL_BITS) >> self._shift
         while taken := self._slots.items[slot]:
-            if self.firsts.items[taken - 1] == first and self.seconds.items[taken - 1] == second:
+            if self.firsts[taken - 1] == first and self.seconds[taken - 1] == second:
                 break
             slot = (slot + 1) & (self._slots.size - 1)
         return slot
 
-    def _make_slots(self, pairs: int) -> None:
-        self._shift = 58
-        while _ALL_BITS >> self._shift < 2 * pairs:
+    def _make_room(self, pairs: int) -> None:
+        firsts, seconds, known = self.firsts, self.seconds, self.size
+        self.size, self._room, self._shift = 0, pairs, 63
+        while _ALL_BITS >> self._shift < 2 * pairs - 1:  # half of the slots stay free
             self._shift -= 1
         self._slots = Numbers((_ALL_BITS >> self._shift) + 1)
-        for number in range(self.size):
-            self._slots.items[self._slot_of(self.firsts.items[number], self.seconds.items[number])] = number + 1
+        self.firsts, self.seconds = wide_numbers(pairs), wide_numbers(pairs)
+        for number in range(known):
+            self.number(firsts[number], seconds[number])

@@ -39,6 +39,8 @@ class Strings:
                 return number
             clashes += 1
         at = self.edges.items[self.size]
+        if at + size > _LOW_32_BITS:
+            raise MemoryError
         if at + size > len(self.data):
             self.data += bytes(at + size)
         target = self.data

@@ -21,7 +21,7 @@ class Functions:
         return self.keys.find(name << 32 | system_name, file << 32 | start_line)
 
     def field(self, number: int, field: int) -> int:
-        pair = self.keys.firsts.items[number] if field < 2 else self.keys.seconds.items[number]
+        pair = self.keys.firsts[number] if field < 2 else self.keys.seconds[number]
         return pair & _LOW_32_BITS if field % 2 else pair >> 32
 
     def tolist(self) -> list[Function]:

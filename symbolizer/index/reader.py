@@ -11,6 +11,7 @@ from symbolizer.index.layout import (
     FUNCTION_COLUMNS,
     HEADER,
     MAGIC,
+    MAX_OFFSET,
     RANGE_EDGES,
     ROW_COLUMNS,
     CorruptIndex,
@@ -43,7 +44,7 @@ class Index:
         words = (
             (1 + ROW_COLUMNS) * rows + CALLER_COLUMNS * callers + FUNCTION_COLUMNS * functions + RANGE_EDGES * ranges
         )
-        if not rows or HEADER.size + 4 * words + strings + description != self.size:
+        if not rows or words > MAX_OFFSET or HEADER.size + 4 * words + strings + description != self.size:
             raise CorruptIndex("its size is not what its header says")
         try:
             self.image = Image.from_json(memory[self.size - description :])

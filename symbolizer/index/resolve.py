@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from symbolizer.common.arrays import Numbers
 from symbolizer.common.columns import Ints, expand_ranges
 from symbolizer.index.functions import Function
 from symbolizer.index.reader import Index
@@ -71,6 +70,6 @@ def locate(handles: Sequence[Index], addresses: ArrayLike, counts: ArrayLike | N
     shares = [len(wanted)] if counts is None else np.asarray(counts, np.int64).tolist()
     if len(shares) != len(handles) or sum(shares) != len(wanted) or min(shares, default=0) < 0:
         raise ValueError("counts needs one entry for each handle, and they must add up to the number of addresses")
-    search = Search([handle.tables for handle in handles], shares, Numbers.of(wanted.tobytes()))
+    search = Search([handle.tables for handle in handles], shares, np.ascontiguousarray(wanted).data)
     search.read_frames()
     return search

@@ -4,13 +4,15 @@ from symbolizer.common.arrays cimport Numbering, Numbers
 from symbolizer.index.functions cimport Functions
 from symbolizer.index.tables cimport Tables
 
+cdef u64 _USUAL_FUNCTIONS
+
 @cython.final
 cdef class Search:
     cdef readonly Numbers depths, firsts, function, lines
     cdef list _runs
     cdef Numbers _rows
     @cython.locals(owner=Tables, first=u64, count=u64)
-    cdef int _find_rows(self, list tables, list counts, Numbers addresses) except -1
+    cdef int _find_rows(self, list tables, list counts, const u64[::1] addresses) except -1
     cpdef int read_frames(self) except -1
     @cython.locals(is_damaged=bint)
     cdef int _read_run(self, Tables tables, u64 first, u64 end) except -1

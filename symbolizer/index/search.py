@@ -1,10 +1,14 @@
 """From addresses in many executables to their frames, in steps that a caller can put limits between."""
 
+from typing import Any
+
 from symbolizer.common.arrays import Numbering, Numbers
 from symbolizer.index.functions import Functions
 from symbolizer.index.short_names import shorten
 from symbolizer.index.tables import Tables
 from symbolizer.reasons import NameStyle
+
+_USUAL_FUNCTIONS = 4096  # room for more is made when it is needed: very many addresses share their functions
 
 
 class NamesTooLarge(Exception):
@@ -12,14 +16,17 @@ class NamesTooLarge(Exception):
 
 
 class Search:
-    """The first `counts[0]` addresses lie in `tables[0]`, and so on. Making one finds only each address's depth."""
+    """`addresses` is a buffer of 64-bit numbers, of which the first `counts[0]` lie in `tables[0]`, and so on.
 
-    def __init__(self, tables: list[Tables], counts: list[int], addresses: Numbers) -> None:
+    Making one finds only each address's depth.
+    """
+
+    def __init__(self, tables: list[Tables], counts: list[int], addresses: Any) -> None:
         self._runs: list[tuple[Tables, int, int]] = []
-        self._rows, self.depths = Numbers(addresses.size), Numbers(addresses.size)
+        self._rows, self.depths = Numbers(len(addresses)), Numbers(len(addresses))
         self._find_rows(tables, counts, addresses)
 
-    def _find_rows(self, tables: list[Tables], counts: list[int], addresses: Numbers) -> None:
+    def _find_rows(self, tables: list[Tables], counts: list[int], addresses: Any) -> None:
         first = 0
         for owner, count in zip(tables, counts, strict=True):
             self._runs.append((owner, first, first + count))
@@ -54,17 +61,14 @@ class Search:
 
     def read_names(self, style: NameStyle, most_bytes: int) -> Functions:
         """The distinct functions, which `function` indexes from now on. Raises NamesTooLarge."""
-        functions, rows, numbers = (
-            Functions(self.depths.size),
-            Numbering(self.depths.size),
-            Numbers(0, self.depths.size),
-        )
+        expected = min(self.depths.size, _USUAL_FUNCTIONS)
+        functions, rows, numbers = Functions(expected), Numbering(expected), Numbers(0, expected)
         is_mangled, is_short = NameStyle(style) is NameStyle.NONE, NameStyle(style) is NameStyle.SHORT
         for tables, first, end in self._runs:
             self._number_rows(rows, first, end)
             tables.fetch_functions(rows.seconds, numbers.size, rows.size)
             for row in range(numbers.size, rows.size):
-                numbers.append(_read_function(tables, rows.seconds.items[row], functions, is_mangled, is_short))
+                numbers.append(_read_function(tables, rows.seconds[row], functions, is_mangled, is_short))
                 if functions.strings.edges.items[functions.strings.size] > most_bytes:
                     raise NamesTooLarge
             for at in range(first, end):

@@ -14,10 +14,10 @@ cdef class Tables:
     cdef u64 _strings_at
     cdef u64 functions, _base, _rows, _callers, _ranges, _string_bytes, _callers_at, _functions_at, _ranges_at
     @cython.locals(has_callers=bint)
-    cdef int find_rows(self, Numbers addresses, Numbers rows, Numbers depths, u64 first, u64 end) except -1
+    cdef int find_rows(self, const u64[::1] addresses, Numbers rows, Numbers depths, u64 first, u64 end) except -1
     cdef int list_frames(self, u64 row, u64 depth, Numbers frames, u64 at) except -1
     @cython.locals(total=u64)
-    cdef u64 fetch_functions(self, Numbers functions, u64 first, u64 end) except? 0xFFFFFFFF
+    cdef u64 fetch_functions(self, u64[::1] functions, u64 first, u64 end) except? 0xFFFFFFFF
     cdef u64 start_line(self, u64 function) except? 0xFFFFFFFF
     @cython.locals(start=u64, size=u64)
     cdef u64 add_string(self, u64 function, u64 column, Strings strings) except? 0xFFFFFFFF
@@ -28,4 +28,4 @@ cdef class Tables:
     cdef bytes _text(self, u64 function, u64 column)
     @cython.locals(found=u64)
     cdef u64 _search_one(self, u64 address, u64 column, u64 count) except? 0xFFFFFFFF
-    cdef int _search(self, Numbers addresses, Numbers found, u64 first, u64 end, u64 column, u64 count) except -1
+    cdef int _search(self, const u64[::1] addresses, Numbers found, u64 first, u64 end, u64 column, u64 count) except -1

@@ -1,6 +1,7 @@
 """The tables of one mapped index. A damaged entry names nothing, and never leads out of the file."""
 
 import mmap
+from typing import Any
 
 from symbolizer.common.arrays import Numbers
 from symbolizer.common.strings import Strings
@@ -31,7 +32,7 @@ class Tables:
         self.words = memoryview(memory)[layout.HEADER.size : self._strings_at].cast("I")
         self._strings = memoryview(memory)[self._strings_at :]  # the description follows them, so this is never empty
 
-    def find_rows(self, addresses: Numbers, rows: Numbers, depths: Numbers, first: int, end: int) -> None:
+    def find_rows(self, addresses: Any, rows: Numbers, depths: Numbers, first: int, end: int) -> None:
         """For each ELF address, the position of its row and how many frames that has. `rows` must be zeros."""
         self._search(addresses, rows, first, end, 0, self._rows)
         for at in range(first, end):
@@ -48,11 +49,11 @@ class Tables:
         for level in range(depth):
             frames.items[at + level] = callers + _CALLER_COLUMNS * (level - 1) if level else row
 
-    def fetch_functions(self, functions: Numbers, first: int, end: int) -> int:
+    def fetch_functions(self, functions: Any, first: int, end: int) -> int:
         """Brings the records and the names of these functions into the cache. The result means nothing."""
         total = 0
         for at in range(first, end):
-            record = self._functions_at + _FUNCTION_COLUMNS * functions.items[at]
+            record = self._functions_at + _FUNCTION_COLUMNS * functions[at]
             total += self._strings[min(self.words[record], self._string_bytes)]
             total += self._strings[min(self.words[record + 1], self._string_bytes)]
         return total
@@ -98,14 +99,14 @@ class Tables:
             count -= count // 2
         return found
 
-    def _search(self, addresses: Numbers, found: Numbers, first: int, end: int, column: int, count: int) -> None:
+    def _search(self, addresses: Any, found: Numbers, first: int, end: int, column: int, count: int) -> None:
         """`_search_one` for many: the last of `count` words that is at or before each address.
 
         An address below the base wraps around, so it too ends in the last row, which is a gap.
         """
-        wanted, positions, words, base = addresses.items, found.items, self.words, self._base
+        positions, words, base = found.items, self.words, self._base
         while count > 1:
             half = count // 2
             for at in range(first, end):
-                positions[at] += half * (words[column + positions[at] + half] <= (wanted[at] - base) & _ALL_BITS)
+                positions[at] += half * (words[column + positions[at] + half] <= (addresses[at] - base) & _ALL_BITS)
             count -= half

@@ -131,7 +131,7 @@ def test_each_address_is_asked_once_however_many_mappings_name_it(indexes):
         batch.location(mapping, 0x7F0000001100 if mapping == 2 else 0x1100)
     decoded = decode(batch.bytes())
     wanted = deduplicate(decoded, {ExecutableId("aa"): indexes["aa"]})
-    assert wanted.addresses.view().tolist() == [0x1100]
+    assert list(wanted.addresses) == [0x1100]
     assert frames_of(rewrite(batch.bytes(), indexes))[1:] == [INLINED, INLINED, [], INLINED]
 
 

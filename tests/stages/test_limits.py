@@ -98,6 +98,14 @@ async def test_long_names_are_refused_before_they_are_read(tmp_path):
             await rewrite(index, message, max_named_bytes=1 << 20)
 
 
+async def test_a_location_costs_little_memory_while_it_is_named(tmp_path):
+    addresses = range(0x1000, 0x1000 + 20_000)
+    with make_index(tmp_path / "index", {address: [frame("f")] for address in addresses}) as index:
+        message = at_addresses(addresses).bytes()
+        with within_memory(200 * len(addresses)):
+            assert len(await rewrite(index, message)) > len(message) + 4 * len(addresses)
+
+
 ENTRIES = {  # the path to a list, and the field number of its entries
     "resources": ((), 1),
     "samples": ((1, 2, 2), 2),
@@ -166,9 +174,9 @@ def test_merging_counts_a_shared_stack_for_each_sample():
     merged, limits = Merged(with_labels=False), Limits(max_entries=1000)
     with over("max_entries"):
         merged.add(sharing_a_stack(100, 101), limits)
-    assert not merged.totals
+    assert not merged.sample_types()
     merged.add(sharing_a_stack(100, 100), limits)
-    assert [totals.total() for totals in merged.totals.values()] == [100]
+    assert [merged.total(kind) for kind in merged.sample_types()] == [100]
 
 
 def test_a_long_file_name_is_not_copied_whole():

@@ -40,6 +40,8 @@ class Stream:
     def read(self, size: int) -> bytes:
         data = self.peek(size)
         self.skip(len(data))
+        if len(data) > CHUNK_BYTES and 2 * self._at > len(self._buffer):  # or a large record would be held twice
+            self._buffer, self._at = self._buffer[self._at :], 0
         return data
 
     def rest(self) -> Iterator[bytes]:

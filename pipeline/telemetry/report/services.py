@@ -39,10 +39,10 @@ class ServiceSampler:
         started, minute = time.thread_time(), int(now // 60)
         executables = [ExecutableId(), *batch.executables]
         sample: Sample = {}
-        for service, rows in frames_by_service(batch).items():
+        for service, locations in frames_by_service(batch).items():
             counts: dict[int, list[int]] = defaultdict(lambda: [0] * len(Counts._fields))
-            for row in rows:
-                counts[batch.frames[row].executable + 1][outcome(batch.frames[row], answers, row)] += 1
+            for location in locations:
+                counts[batch.frames.executable(location) + 1][outcome(batch, answers, location)] += 1
             if counts:
                 self._export(service, Counts(*map(sum, zip(*counts.values(), strict=True))), now)
             if len(sample) < _MOST_PAIRS:

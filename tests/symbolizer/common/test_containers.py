@@ -19,7 +19,7 @@ def test_pairs_are_numbered_as_a_dict_would(pairs):
     for pair in pairs + [(number, 0) for number in range(100)] + pairs:  # enough to make it grow
         assert numbering.find(*pair) == expected.get(pair, -1) + 1
         assert numbering.number(*pair) == expected.setdefault(pair, len(expected))
-    assert list(zip(numbering.firsts.view(), numbering.seconds.view(), strict=True)) == list(expected)
+    assert [(numbering.firsts[n], numbering.seconds[n]) for n in range(numbering.size)] == list(expected)
 
 
 @given(st.lists(texts, max_size=20))
