@@ -9,7 +9,7 @@ from dataclasses import replace
 from pipeline.config.limits import LimitsConfig
 from pipeline.delivery.dead_letters import DeadLetters
 from pipeline.delivery.headers import PART, outgoing_headers, with_header
-from pipeline.delivery.interfaces import Ack, Exporter, NotNow, Record, Refused, TooLarge
+from pipeline.delivery.interfaces import Ack, Exporter, NotNow, Record, Refused, Send, TooLarge
 from pipeline.delivery.order import PartitionOrder, Ticket
 from pipeline.delivery.parts import Part, Splitter
 from pipeline.delivery.tenants import Tenants
@@ -105,15 +105,14 @@ class Delivery:
             ack = await self._send(record, ticket)
         except TooLarge as refusal:
             ticket.is_split = True
-            parts = await self._smaller(
-                Part(record.value or b"", lambda: original, Splitter(self._limits.per_batch)), refusal
-            )
-            return await self._send_parts(record, await self._fitted(record, parts), ticket)
+            whole = Part(record.value or b"", lambda: original, Splitter(self._limits.per_batch))
+            parts = await self._fitted(record, await _smaller(record, whole, refusal))
+            return await self._send_parts(record, parts, ticket)
         _ENRICHED.inc()
         return ack
 
-    async def _send(self, record: Record, ticket: Ticket) -> Ack:
-        ack = await self._exporter.send(record, ticket)
+    async def _send(self, record: Record, ticket: Ticket, prepared: Send | None = None) -> Ack:
+        ack = await (prepared(ticket) if prepared else self._exporter.send(record, ticket))
         if not ticket.was_queued:
             ticket.on_queued()
         SENT_BYTES.inc(len(record.value or b""))
@@ -122,35 +121,28 @@ class Delivery:
     async def _fitted(self, record: Record, parts: list[Part]) -> list[Part]:
         """Finds all the parts before any is sent, where the exporter can tell. Raises `TooLarge`."""
         fitted = []
-        for part in parts:
+        for number, part in enumerate(parts, 1):
             try:
-                await self._exporter.check_size(with_header(replace(record, value=part.value), PART, "1234567/1234567"))
-                fitted.append(part)
+                send = await self._exporter.prepare(_numbered(record, part, number, len(parts)))
+                fitted.append(replace(part, prepared={(number, len(parts)): send}))
             except TooLarge as refusal:
-                fitted += await self._fitted(record, await self._smaller(part, refusal))
+                fitted += await self._fitted(record, await _smaller(record, part, refusal))
         return fitted
 
     async def _send_parts(self, record: Record, parts: list[Part], ticket: Ticket) -> Ack:
         """A part that is refused after all is split in its turn, so the total in later headers may grow."""
         waiting, acks, lost_names = deque(parts), list[Ack](), False
         while waiting:
-            total, part = len(acks) + len(waiting), waiting.popleft()
-            piece = replace(record, value=part.value)
-            numbered = with_header(piece, PART, f"{len(acks) + 1}/{total}") if total > 1 else piece
+            place, part = (len(acks) + 1, len(acks) + len(waiting)), waiting.popleft()
             try:
-                acks.append(await self._send(numbered, ticket))
+                acks.append(await self._send(_numbered(record, part, *place), ticket, part.prepared.get(place)))
                 lost_names |= part.unnamed is None
             except TooLarge as refusal:
-                waiting.extendleft(reversed(await self._smaller(part, refusal)))
+                waiting.extendleft(reversed(await _smaller(record, part, refusal)))
         if lost_names:
             log.warning("A sample was too large for the output with its names, and went out without them.")
         (_UNNAMED if lost_names else _SPLIT).inc()
         return Ack(sum(ack.rejected_profiles for ack in acks), next((ack.message for ack in acks if ack.message), ""))
-
-    async def _smaller(self, part: Part, refusal: TooLarge) -> list[Part]:
-        if parts := await compute(len(part.value), part.smaller, refusal.times_the_limit, is_slow=True):
-            return parts
-        raise TooLarge(f"it cannot be split small enough: {refusal}")
 
     async def _after_refusal(self, record: Record, refusal: Refused) -> Ack:
         if not self._dead_letters:
@@ -172,3 +164,15 @@ class Delivery:
     def _end_run(self) -> None:
         if self._dead_letters:
             self._dead_letters.end_run()
+
+
+def _numbered(record: Record, part: Part, number: int, total: int) -> Record:
+    piece = replace(record, value=part.value)
+    return with_header(piece, PART, f"{number}/{total}") if total > 1 else piece
+
+
+async def _smaller(record: Record, part: Part, refusal: TooLarge) -> list[Part]:
+    """Even a small part may need the whole record cut again, for its form without names."""
+    if parts := await compute(len(record.value or b""), part.smaller, refusal.times_the_limit):
+        return parts
+    raise TooLarge(f"it cannot be split small enough: {refusal}")

@@ -73,14 +73,17 @@ class Order(Protocol):
         """Its tenant must wait, so other tenants go ahead. Raises `Throttled` if it is not to wait in the exporter."""
 
 
+Send = Callable[[Order | None], Awaitable[Ack]]
+
+
 class Exporter(Protocol):
     refuses_sound_records: bool  # as a backend does with old ones, so a run of refusals is no bad deploy
 
     async def start(self) -> None:
         """Connects, waiting out an outage. Raises `Failure` for what waiting cannot mend."""
 
-    async def check_size(self, record: Record) -> None:
-        """Raises `TooLarge` if the exporter can tell, without sending it, that the record will not fit."""
+    async def prepare(self, record: Record) -> Send:
+        """Gives `send` for this part of a record. Raises `TooLarge` if it can tell that the part will not fit."""
 
     async def send(self, record: Record, order: Order | None = None) -> Ack:
         """Returns once the record is acknowledged, however long that takes; a caller may cancel it.

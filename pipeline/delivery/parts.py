@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from pipeline.delivery.interfaces import TooLarge
+from pipeline.delivery.interfaces import Send, TooLarge
 from stages.errors import MalformedBatch, OverLimit
 from stages.limits import DEFAULT_LIMITS, Limits
 from stages.samples.splitting import split
@@ -40,9 +40,10 @@ class Part:
     value: bytes
     unnamed: Callable[[], bytes] | None  # the same samples as they came in; None once that is what `value` holds
     splitter: Splitter = field(default_factory=Splitter)
+    prepared: dict[tuple[int, int], Send] = field(default_factory=dict)  # by the number and total in its header
 
     def smaller(self, times_the_limit: float = 1) -> list["Part"]:
-        """Empty when nothing more can be done. Raises `TooLarge` at a limit. Slow: call it in a thread."""
+        """Empty when nothing more can be done. Raises `TooLarge` at a limit."""
         if (unnamed := self.unnamed) is None:
             return []
         count = 4 if times_the_limit > 2 else 2  # which spares making halves that cannot both fit

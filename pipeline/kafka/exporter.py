@@ -6,6 +6,7 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.errors import KafkaError
@@ -13,7 +14,7 @@ from aiokafka.partitioner import murmur2
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from pipeline.config.kafka import KafkaExporterConfig
-from pipeline.delivery.interfaces import Ack, Order, Record, Refused, TooLarge
+from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, TooLarge
 from pipeline.kafka.client.batches import HEADER_BYTES, Payload, size_bound
 from pipeline.kafka.client.cluster import RETRY_SECONDS, Unreachable, describe_code
 from pipeline.kafka.client.producer import OutputTopic, PartitionWriter
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 LIMIT_REFRESH_SECONDS = 60.0
 _TOPIC_LIMIT = "max.message.bytes"
+_RENUMBERING_BYTES = 16  # a part's header grows when other parts are split
 _LARGEST_REQUEST_BYTES = 96 << 20  # a broker hangs up on a request of 100 MiB, and does not say why
 
 
@@ -73,7 +75,12 @@ class KafkaExporter:
             await asyncio.wait_for(self._output.client.close(), RETRY_SECONDS)
 
     async def send(self, record: Record, order: Order | None = None) -> Ack:
-        record, size, payload = await self._prepared(record)
+        return await self._write(*await self._packed(record, 0), order)
+
+    async def prepare(self, record: Record) -> Send:
+        return partial(self._write, *await self._packed(record, _RENUMBERING_BYTES))
+
+    async def _write(self, record: Record, size: int, payload: Payload | None, order: Order | None) -> Ack:
         written = self._writer_for(record).enqueue(record, size, payload)
         if order and time.monotonic() >= self._refused_until:
             order.queued()
@@ -83,18 +90,15 @@ class KafkaExporter:
             self._refused_until = time.monotonic() + LIMIT_REFRESH_SECONDS
             raise
 
-    async def check_size(self, record: Record) -> None:
-        await self._prepared(record)
-
-    async def _prepared(self, record: Record) -> tuple[Record, int, Payload | None]:
+    async def _packed(self, record: Record, spare_bytes: int) -> tuple[Record, int, Payload | None]:
         """Only compressing a large record tells whether it fits. Raises `TooLarge` or `MalformedBatch`."""
         output = self._output
         if self._config.profiles.encoding == "otlp_json" and record.value is not None and not record.problem:
             record = replace(record, value=await compute(len(record.value), to_json, record.value, is_slow=True))
-        if HEADER_BYTES + (size := size_bound(record)) <= output.max_bytes:
+        if HEADER_BYTES + (size := size_bound(record)) + spare_bytes <= output.max_bytes:
             return record, size, None
         payload = await compute(size, output.pack, [record])
-        if payload.size > output.max_bytes:
+        if payload.size + spare_bytes > output.max_bytes:
             ours = output.max_bytes == self._our_limit and not self._is_side_topic
             limit = "producer.max_message_bytes" if ours else f"the {_TOPIC_LIMIT} of the topic {output.name}"
             raise TooLarge(f"it is larger than {limit} ({output.max_bytes} bytes)", payload.size / output.max_bytes)

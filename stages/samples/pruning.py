@@ -10,6 +10,7 @@ from symbolizer.common.arrays import Numbers
 
 _DICTIONARY = tag_of("ProfilesData.dictionary")
 _MAX_DEPTH = MAX_DEPTH
+_DICTIONARY_FOR_A_BYTE = 4  # of samples, as a rule
 # Each table is copied after everything that can refer to it.
 _ORDER = [
     TABLE_NAMES.index(name) for name in ("link", "stack", "location", "function", "mapping", "attribute", "string")
@@ -18,7 +19,7 @@ _ORDER = [
 
 def with_dictionary(resources: bytes, source: Dictionary, shape: Shape) -> bytes:
     """`resources` is a batch of this shape whose indices refer to `source`. Raises MalformedBatch."""
-    pruner, batch, dictionary = _Pruner(source), Writer(len(resources)), Writer(len(resources))
+    pruner, batch, dictionary = _Pruner(source), Writer(len(resources)), Writer(_DICTIONARY_FOR_A_BYTE * len(resources))
     pruner.copy(batch, Reader(resources), shape, 0)
     for position in _ORDER:
         pruner.copy_table(dictionary, position, shape.field(_DICTIONARY))
@@ -65,17 +66,17 @@ class _Pruner:
                 writer.end(opened)
             else:
                 table = self._tables[field.table - 1]
-                writer.varint(message.tag)
-                writer.varint(table.new_index(message))
+                writer.varints(message.tag, table.new_index(message))
 
     def copy_table(self, writer: Writer, position: int, dictionary: Field) -> None:
         table = self._tables[position]
         assert dictionary.inner is not None
         shape = dictionary.inner.field(table.table.tag).inner
         for at in range(table.used.size):
-            entry, opened = table.table.entry(table.used.items[at]), writer.begin(table.table.tag)
+            entry = table.table.entry(table.used.items[at])
             if shape is None:  # a string
-                writer.copy(entry.data, entry.at, entry.end)
+                writer.part(table.table.tag, entry.data, entry.at, entry.end)
             else:
+                opened = writer.begin(table.table.tag)
                 self.copy(writer, entry, shape, 2)
-            writer.end(opened)
+                writer.end(opened)

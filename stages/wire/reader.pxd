@@ -4,9 +4,11 @@ ctypedef unsigned long long u64
 cdef u64 _VARINT, _FIXED64, _LEN, _START_GROUP, _END_GROUP, _FIXED32, _LOW_32_BITS, _ALL_BITS
 
 @cython.final
+@cython.no_gc
 cdef class Reader:
     cdef readonly bytes data
     cdef readonly u64 at, end, tag, start, value_at, value
+    cdef const unsigned char* _bytes
     cdef Reader _inner
     cpdef bint next(self) except -1
     cpdef bint find(self, u64 tag) except -1

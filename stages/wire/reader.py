@@ -16,6 +16,7 @@ class Reader:
 
     def __init__(self, data: bytes) -> None:
         self.data, self.at, self.end = data, 0, len(data)
+        self._bytes = data  # compiled, this is a pointer. `varint` alone reads it, and `between` keeps `end` inside it
         self.tag = self.start = self.value_at = self.value = 0
         self._inner: Reader | None = None
 
@@ -84,8 +85,11 @@ class Reader:
 
     def varint(self) -> int:
         value, shift, at = 0, 0, self.at
+        if at < self.end and (byte := self._bytes[at]) < 0x80:  # as most are
+            self.at = at + 1
+            return byte
         while at < self.end and shift < 64:
-            byte = self.data[at]
+            byte = self._bytes[at]
             value |= (byte & 0x7F) << shift
             at, shift = at + 1, shift + 7
             if byte < 0x80:

@@ -12,6 +12,7 @@ cdef class Writer:
     cdef u64 _room
     cdef bytearray _buffer
     cpdef int varint(self, u64 value) except -1
+    cpdef int varints(self, u64 first, u64 second) except -1
     cpdef int number(self, u64 tag, u64 value) except -1
     cpdef int text(self, u64 tag, bytes value) except -1
     cpdef int part(self, u64 tag, bytes data, u64 start, u64 end) except -1
@@ -22,6 +23,7 @@ cdef class Writer:
     cpdef int copy(self, bytes data, u64 start, u64 end) except -1
     @cython.locals(source=Source)
     cpdef bytes take(self)
+    cdef int _move(self, u64 start, u64 distance) except -1
     @cython.locals(target=Target)
     cdef inline u64 _put_varint(self, u64 at, u64 value) noexcept
     cdef inline int _make_room(self, u64 size) except -1

@@ -14,19 +14,21 @@ class Writer:
         self._make_room(_LONGEST_VARINT)
         self.size = self._put_varint(self.size, value)
 
+    def varints(self, first: int, second: int) -> None:
+        self._make_room(2 * _LONGEST_VARINT)
+        self.size = self._put_varint(self._put_varint(self.size, first), second)
+
     def number(self, tag: int, value: int) -> None:
         """A zero is left out, as protobuf does."""
         if value:
-            self._make_room(2 * _LONGEST_VARINT)
-            self.size = self._put_varint(self._put_varint(self.size, tag), value)
+            self.varints(tag, value)
 
     def text(self, tag: int, value: bytes) -> None:
         self.part(tag, value, 0, len(value))
 
     def part(self, tag: int, data: bytes, start: int, end: int) -> None:
         """A field that holds `data[start:end]`."""
-        self.varint(tag)
-        self.varint(end - start)
+        self.varints(tag, end - start)
         self.copy(data, start, end)
 
     def field(self, field: Reader) -> None:
@@ -46,9 +48,7 @@ class Writer:
         while length >> 7 * (more + 1):
             more += 1
         if more:  # `begin` left one byte for the length
-            self._make_room(more)
-            self._buffer[start + more : self.size + more] = self._buffer[start : self.size]
-            self.size += more
+            self._move(start, more)
         self._put_varint(start - 1, length)
 
     def copy(self, data: bytes, start: int, end: int) -> None:
@@ -71,6 +71,12 @@ class Writer:
         """What was written. The writer is then empty."""
         source, size, self.size = self._buffer, self.size, 0
         return bytes(source[:size])
+
+    def _move(self, start: int, distance: int) -> None:
+        self._make_room(distance)
+        whole = memoryview(self._buffer)
+        whole[start + distance : self.size + distance] = whole[start : self.size]
+        self.size += distance
 
     def _put_varint(self, at: int, value: int) -> int:
         """The caller has made room."""

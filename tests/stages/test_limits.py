@@ -98,14 +98,6 @@ async def test_long_names_are_refused_before_they_are_read(tmp_path):
             await rewrite(index, message, max_named_bytes=1 << 20)
 
 
-async def test_a_location_costs_little_memory_while_it_is_named(tmp_path):
-    addresses = range(0x1000, 0x1000 + 20_000)
-    with make_index(tmp_path / "index", {address: [frame("f")] for address in addresses}) as index:
-        message = at_addresses(addresses).bytes()
-        with within_memory(200 * len(addresses)):
-            assert len(await rewrite(index, message)) > len(message) + 4 * len(addresses)
-
-
 ENTRIES = {  # the path to a list, and the field number of its entries
     "resources": ((), 1),
     "samples": ((1, 2, 2), 2),

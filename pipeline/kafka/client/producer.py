@@ -125,7 +125,8 @@ class PartitionWriter:
             if not self._queue:
                 self._has_work.clear()
                 await self._has_work.wait()
-                await asyncio.sleep(self._output.config.producer.linger)
+                if not self._queue[0].payload:
+                    await asyncio.sleep(self._output.config.producer.linger)
             if entries := self._next_batch():
                 await self._settle(entries)
             del entries  # or an idle writer would hold its last batch

@@ -4,11 +4,12 @@ import asyncio
 import logging
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from pipeline.config.otlp import OtlpGrpcExporterConfig, OtlpHttpExporterConfig, is_header_value
-from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Throttled, TooLarge
+from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, Throttled, TooLarge
 from pipeline.delivery.tenants import Tenant, Tenants, is_secret_header
 from pipeline.otlp import protocol
 from pipeline.otlp.exporter.http_client import HttpTransport
@@ -82,15 +83,16 @@ class OtlpExporter:
         """OTLP has no greeting, so the first batch is the first that we learn of the backend."""
         log.info("Sending OTLP to %s", self._transport.address)
 
-    async def check_size(self, record: Record) -> None:
+    async def prepare(self, record: Record) -> Send:
         """Only the backend knows its limits."""
+        return partial(self.send, record)
 
     async def send(self, record: Record, order: Order | None = None) -> Ack:
         if not record.value:
             return Ack()
         headers = self._headers(record)
         is_slow = self._wants_json or self._is_parca
-        body, content_type, size = await compute(len(record.value), self._prepare, record, is_slow=is_slow)
+        body, content_type, size = await compute(len(record.value), self._encode, record, is_slow=is_slow)
         try:
             with self._tenants.using(record) if self._tenants else nullcontext() as tenant:
                 ack = await self._post_until_answered(order, tenant, body, content_type, headers, size)
@@ -107,7 +109,7 @@ class OtlpExporter:
     async def close(self) -> None:
         await self._transport.close()
 
-    def _prepare(self, record: Record) -> tuple[bytes, str, int]:
+    def _encode(self, record: Record) -> tuple[bytes, str, int]:
         message, content_type = record.value or b"", PROTOBUF
         try:
             if record.problem:

@@ -202,7 +202,7 @@ async def test_the_limit_counts_compressed_bytes_and_follows_the_topics(kafka, n
         assert "takes at most 5000 bytes" in caplog.text
         await exporter.send(Record(bytes(500_000)))
         with pytest.raises(TooLarge, match=r"max.message.bytes of the topic .* \(5000 bytes\)"):
-            await exporter.check_size(noise)
+            await exporter.prepare(noise)
         kafka.set_topic_configs(topic, {"max.message.bytes": 9000})
         async with asyncio.timeout(60):
             while exporter._output.max_bytes != 9000:
@@ -231,3 +231,14 @@ async def test_a_cancelled_record_that_has_not_left_never_does(kafka, new_topic)
         await asyncio.wait([recalled])
         await exporter.send(Record(None))
     assert values(kafka, topic) == [None]
+
+
+async def test_a_prepared_part_is_compressed_once_and_does_not_linger(kafka, new_topic, monkeypatch):
+    topic, part = new_topic(), Record(bytes(500_000))
+    async with exporting(kafka, topic, max_message_bytes=5000, linger="1h") as exporter, asyncio.timeout(60):
+        monkeypatch.setattr(exporter._output, "pack", pack := Mock(wraps=exporter._output.pack))
+        send = await exporter.prepare(part)
+        await asyncio.sleep(0)  # the writer is idle from now on
+        await send(None)
+    assert pack.call_count == 1
+    assert values(kafka, topic) == [part.value]
