@@ -54,13 +54,13 @@ class Comparison:
         """One profile in which the old samples are negative, with one location for each name."""
         merged = Merged(with_labels=True)
         for kind in self.sample_types:
-            totals = merged.totals[kind] = Counter()
             merged.periods[kind] = self.new.periods[kind]
             for process, names, old, new in self.rows(kind):
                 locations = (Location(frames=(Frame(name, name, "", 0, 0, 0),)) for name in reversed(names))
                 stack = tuple(map(merged.locations.__getitem__, locations))
                 labels: Labels = ((PROCESS_NAME, process, ""),)
-                totals[stack, labels], totals[stack, (_BASE_LABEL, *labels)] = new, -old
+                merged.count(kind, stack, labels, new)
+                merged.count(kind, stack, (_BASE_LABEL, *labels), -old)
         merged.header.texts, merged.header.columns = self.new.header.texts, self.new.header.columns
         return merged
 

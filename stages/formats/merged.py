@@ -2,13 +2,12 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from stages.decode import is_placeholder
 from stages.formats import pprof_header
-from stages.formats.stacks import LabelIndices, Seen, Stacks
+from stages.formats.stacks import Seen, Stacks, Totals
 from stages.limits import DEFAULT_LIMITS, Limits
 from stages.otlp.dictionary import Dictionary
 from stages.otlp.messages import class_of
@@ -16,6 +15,7 @@ from stages.otlp.outline import take_apart
 from stages.otlp.revisions import revision_of
 from stages.otlp.schema import parse
 from stages.samples.attributes import Value, elements
+from stages.wire.fields import numbers, packed
 from symbolizer.executables import ExecutableId
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ class Location(NamedTuple):
 class _Profile(NamedTuple):
     header: Any
     resource: Any  # its attributes
-    samples: list[tuple[int, LabelIndices, int]]
+    samples: list[bytes]
 
 
 class Merged:
@@ -99,12 +99,11 @@ class Merged:
         """Without labels, a sample keeps only its process's name."""
         self._with_labels = with_labels
         self.locations: Numbering[Location] = Numbering()
-        self.totals: dict[SampleType, Counter[tuple[Stack, Labels]]] = {}
+        self._totals: dict[SampleType, dict[Labels, Totals]] = {}
         self.periods: dict[SampleType, set[int]] = {}
         self.times: tuple[int, ...] = ()  # the earliest start and the latest end, once there are any
         self.longest_duration = 0  # for profiles that do not say when they began
         self.header = pprof_header.Header()
-        self._label_sets: dict[Labels, Labels] = {}  # so that equal ones are held once
         self._seen = Seen()
 
     def add(self, message: bytes, limits: Limits = DEFAULT_LIMITS) -> None:
@@ -116,9 +115,7 @@ class Merged:
             attributes = parse(class_of("ResourceProfiles", revision), resource.header).resource.attributes
             for scope in resource.scopes:
                 in_scope = [
-                    _Profile(
-                        parse(class_of("Profile", revision), data), attributes, [*map(stacks.read_sample, samples)]
-                    )
+                    _Profile(parse(class_of("Profile", revision), data), attributes, samples)
                     for data, samples in scope.profiles
                 ]
                 _note_scope(header, stacks, parse(class_of("ScopeProfiles", revision), scope.header).scope, in_scope)
@@ -135,27 +132,27 @@ class Merged:
 
     def _add_profile(self, profile: _Profile, stacks: Stacks) -> None:
         header, texts, kind = profile.header, stacks.texts, _sample_type(profile.header, stacks)
-        if kind not in self.totals:
-            self.totals[kind], self.periods[kind] = Counter(), set()
-        self.periods[kind].add(header.period)
+        self.periods.setdefault(kind, set()).add(header.period)
         if header.time_unix_nano:
             self._cover(header.time_unix_nano, header.time_unix_nano + header.duration_nano)
         self.longest_duration = max(self.longest_duration, header.duration_nano)
         shared = [(key, value, "") for key, value in texts.pairs(profile.resource).items()]
         shared += (one for one in texts.with_units(header.attribute_indices) if one[0] not in pprof_header.PROFILE_KEYS)
-        totals, labels_of = self.totals[kind], dict[LabelIndices, Labels]()
-        for stack, indices, weight in profile.samples:
-            if (labels := labels_of.get(indices)) is None:
-                labels = self._labels(shared + texts.of_sample(*indices))
-                labels = labels_of[indices] = self._label_sets.setdefault(labels, labels)
-            totals[stacks.stack(stack), labels] += weight
+        stacks.add_up(profile.samples, lambda *own: self._totals_of(kind, self._labels(shared + texts.of_sample(*own))))
+
+    def _totals_of(self, kind: SampleType, labels: Labels) -> Totals:
+        return self._totals.setdefault(kind, {}).setdefault(labels, {})
+
+    def count(self, kind: SampleType, positions: Iterable[int], labels: Labels, weight: int) -> None:
+        """Adds one sample, whose stack has these positions in `locations`."""
+        totals, stack = self._totals_of(kind, labels), packed(positions)
+        totals[stack] = totals.get(stack, 0) + weight
 
     def absorb(self, other: "Merged") -> None:
         position = [self.locations[location] for location in other.locations]
-        for kind, theirs in other.totals.items():
-            totals = self.totals.setdefault(kind, Counter())
-            for (stack, labels), weight in theirs.items():
-                totals[tuple(map(position.__getitem__, stack)), labels] += weight
+        for kind in other._totals:
+            for stack, labels, weight in other.samples(kind):
+                self.count(kind, map(position.__getitem__, stack), labels, weight)
             self.periods.setdefault(kind, set()).update(other.periods[kind])
         self._cover(*other.times)
         self.longest_duration = max(self.longest_duration, other.longest_duration)
@@ -163,26 +160,34 @@ class Merged:
 
     def total(self, kind: SampleType) -> int:
         """Of the weights that `stacks` gives."""
-        return sum(weight for weight in self.totals.get(kind, Counter()).values() if weight > 0)
+        return sum(weight for weight in self._weights(kind) if weight > 0)
 
     def sample_types(self) -> dict[SampleType, str]:
         """Each with a name that no other has, the most telling one first."""
-        names = Counter(kind.name for kind in self.totals)
+        names = Counter(kind.name for kind in self._totals)
         default = self.header.text(pprof_header.DEFAULT_SAMPLE_TYPE)
 
         def rank(kind: SampleType) -> tuple[object, ...]:
-            return not any(self.totals[kind].values()), kind.name != default, kind.preference()
+            return not any(self._weights(kind)), kind.name != default, kind.preference()
 
         return {
             kind: (kind.name if names[kind.name] == 1 else "_".join(filter(None, kind))) or "unknown"
-            for kind in sorted(self.totals, key=rank)
+            for kind in sorted(self._totals, key=rank)
         }
 
     def stacks(self, kind: SampleType) -> Iterator[tuple[str, Stack, int]]:
         """`(process, stack, weight)`, for the outputs that are drawn and so cannot show a weight below 1."""
-        for (stack, labels), weight in self.totals[kind].items():
-            if weight > 0:
-                yield _process_of({key: value for key, value, _ in labels}), stack, weight
+        for labels, totals in self._totals[kind].items():
+            process = _process_of({key: value for key, value, _ in labels})
+            yield from ((process, tuple(numbers(stack)), weight) for stack, weight in totals.items() if weight > 0)
+
+    def samples(self, kind: SampleType) -> Iterator[tuple[Stack, Labels, int]]:
+        """Each distinct stack and labels, with their weight."""
+        for labels, totals in self._totals[kind].items():
+            yield from ((tuple(numbers(stack)), labels, weight) for stack, weight in totals.items())
+
+    def _weights(self, kind: SampleType) -> Iterator[int]:
+        return (weight for totals in self._totals.get(kind, {}).values() for weight in totals.values())
 
     def _labels(self, attributes: list[tuple[str, Value, str]]) -> Labels:
         if self._with_labels:
@@ -199,7 +204,7 @@ def _check_work(profiles: list[_Profile], stacks: Stacks, limits: Limits) -> Non
     work = 0
     for header, resource, samples in profiles:
         work += (len(resource) + len(header.attribute_indices)) * len(samples)
-        work += sum(map(stacks.depth, map(itemgetter(0), samples)))
+        work += stacks.frames_in(samples)
     if work > _MERGED_PER_ENTRY * limits.max_entries:
         raise limits.exceeded("max_entries", f"its samples have {work} frames and attributes to merge, ten to an entry")
 

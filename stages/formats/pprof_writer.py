@@ -37,6 +37,7 @@ class _Writer:
         self._merged, self._profile = merged, Pprof()
         self._strings = Numbering("")
         self._columns, self._default = _columns_of(merged)
+        self._samples = [list(merged.samples(kind)) for kind in self._columns]
 
     def write(self) -> Any:
         self._add_header()
@@ -71,8 +72,8 @@ class _Writer:
     def _add_mappings(self, locations: list[Location]) -> dict[File, int]:
         """pprof takes the first for the main program. Unless an input named that, it is the root of most stacks."""
         roots: Counter[File] = Counter()
-        for totals in self._merged.totals.values():
-            roots.update(locations[stack[-1]].file for stack, _ in totals if stack)
+        for samples in self._samples:
+            roots.update(locations[stack[-1]].file for stack, _, _ in samples if stack)
         said = self._merged.header.files
         found = {location.file for location in locations} | {file for file, _ in said}
         files = sorted(found - {File()}, key=lambda file: ((file, IS_MAIN) not in said, -roots[file], file))
@@ -113,18 +114,27 @@ class _Writer:
             )
 
     def _add_samples(self, location_ids: dict[int, int]) -> None:
-        columns = [self._merged.totals[kind] for kind in self._columns]
-        rows: dict[tuple[Stack, Labels], list[int]] = {
-            key: [location_ids[position] for position in key[0]]
-            for column in columns
-            for key, weight in column.items()
-            if weight
-        }
-        for key, stack in sorted(rows.items(), key=lambda row: (row[1], repr(row[0][1]))):
-            sample = self._profile.sample.add(location_id=stack, value=[_clamped(column[key]) for column in columns])
-            for name, values, unit in key[1]:
-                for value in elements(values):
-                    self._add_label(sample.label, name, value, unit)
+        rows: dict[Labels, dict[Stack, list[int]]] = {}
+        for column, samples in enumerate(self._samples):
+            for stack, labels, weight in samples:
+                if weight:
+                    ids = tuple(map(location_ids.__getitem__, stack))
+                    rows.setdefault(labels, {}).setdefault(ids, [0] * len(self._samples))[column] = _clamped(weight)
+        in_order = sorted(rows, key=repr)
+        with_labels: dict[int, bytes] = {}
+        for ids, at in sorted((ids, at) for at, labels in enumerate(in_order) for ids in rows[labels]):
+            sample = self._profile.sample.add(location_id=ids, value=rows[in_order[at]][ids])
+            if at not in with_labels:
+                with_labels[at] = self._sample_with(in_order[at])
+            sample.MergeFromString(with_labels[at])
+
+    def _sample_with(self, labels: Labels) -> bytes:
+        """Many samples share their labels, and copying them is much quicker than adding each."""
+        sample = Pprof().sample.add()
+        for name, values, unit in labels:
+            for value in elements(values):
+                self._add_label(sample.label, name, value, unit)
+        return bytes(sample.SerializeToString())
 
     def _add_label(self, labels: Any, key: str, value: Scalar, unit: str) -> None:
         strings = self._strings

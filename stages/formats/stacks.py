@@ -14,7 +14,7 @@ from stages.wire.writer import Writer
 from symbolizer.common.arrays import Numbers
 from symbolizer.executables import ExecutableId
 
-LabelIndices = tuple[tuple[int, ...], int]  # a sample's attribute indices and its link index
+Totals = dict[bytes, int]  # the weight of each stack, which is its locations' positions as varints, leaf first
 
 _STACK, _TIMESTAMPS = tag_of("Sample.stack_index"), tag_of("Sample.timestamps_unix_nano")
 _LOCATIONS, _MAPPING = tag_of("Stack.location_indices"), tag_of("Location.mapping_index")
@@ -24,7 +24,7 @@ _NAME, _SYSTEM_NAME, _FILE = (tag_of(f"Function.{name}_strindex") for name in ("
 _START_LINE, _PATH = tag_of("Function.start_line"), tag_of("Mapping.filename_strindex")
 _RANGE = [tag_of(f"Mapping.{name}") for name in ("memory_start", "memory_limit", "file_offset")]
 _NO_FILE = "", ExecutableId(), 0, 0, 0
-_SIGN = 1 << 63
+_SIGN, _LOW_32_BITS = 1 << 63, 2**32 - 1
 _LONGEST_IN_KEY = 256
 
 
@@ -35,7 +35,6 @@ class Seen:
         self.numbers: dict[Any, int] = {}  # for a file, a function, traits or a long string: its position in `values`
         self.values: list[Any] = []
         self.locations: dict[bytes, int] = {}  # to what `position_of` gave
-        self.stacks: dict[bytes, tuple[int, ...]] = {}
 
     def number(self, key: Any, value: Any) -> int:
         if key not in self.numbers:
@@ -50,6 +49,7 @@ class Stacks:
     def __init__(self, dictionary: Dictionary, sample: Any, seen: Seen, position_of: Callable[..., int]) -> None:
         """`sample` is the batch's class of that name. `position_of` numbers a location, given its fields."""
         self.texts, self._dictionary, self._seen, self._position_of = Texts(dictionary), dictionary, seen, position_of
+        self._locations, self._numbers = seen.locations, seen.numbers
         fields = sample.DESCRIPTOR.fields_by_name  # whose numbers depend on the revision
         self._values_tag, self._link_tag = fields["values"].number << 3 | LEN, fields["link_index"].number << 3
         self._attributes_tag = fields["attribute_indices"].number << 3 | LEN
@@ -62,30 +62,50 @@ class Stacks:
             Numbers(dictionary.locations.size + 1),
         )
         self._depths = Numbers(dictionary.stacks.size + 1)
-        self._stacks: list[tuple[int, ...] | None] = [None] * self._depths.size
+        self._stacks: list[bytes | None] = [None] * self._depths.size
         self._traits: dict[bytes, int] = {}
-        self._stack_key, self._location_key, self._function_key, self._indices = Writer(), Writer(), Writer(), Writer()
+        self._stack_key, self._location_key, self._function_key = Writer(), Writer(), Writer()
+        self._labels_key, self._indices = Writer(), Writer()
 
-    def read_sample(self, data: bytes) -> tuple[int, LabelIndices, int]:
-        """Its stack's index, its labels and its weight."""
-        sample, stack, link, events, weight = Reader(data), 0, 0, 0, None
-        attributes: list[int] = []
+    def frames_in(self, samples: list[bytes]) -> int:
+        frames = 0
+        for sample in samples:
+            frames += self._depth(min(Reader(sample).number(_STACK) & _LOW_32_BITS, self._dictionary.stacks.size))
+        return frames
+
+    def add_up(self, samples: list[bytes], totals_for: Callable[[list[int], int], Totals]) -> None:
+        """`totals_for` is given a sample's attribute indices and its link index, and says where its weight goes."""
+        by_labels: dict[bytes, Totals] = {}
+        for sample in samples:
+            index, weight = self._read_sample(Reader(sample))
+            if (totals := by_labels.get(labels := self._labels_key.take())) is None:
+                *attributes, link = numbers(labels)
+                totals = by_labels[labels] = totals_for(attributes, link)
+            stack = self._stack(index)
+            totals[stack] = totals.get(stack, 0) + weight
+
+    def _read_sample(self, sample: Reader) -> tuple[int, int]:
+        """Its stack's index and its weight. Its attribute indices and then its link index go to `_labels_key`."""
+        stack, link, events, weight = 0, 0, 0, None
         while sample.next():
             if sample.tag == _STACK:
                 stack = min(sample.index(), self._dictionary.stacks.size)
             elif sample.tag == self._link_tag:
                 link = sample.index()
             elif sample.holds_numbers(self._attributes_tag):
-                _add_indices(sample.inside(), attributes)
+                attributes = sample.inside()
+                while attributes.next_number():
+                    self._labels_key.varint(attributes.index())
             elif sample.holds_numbers(self._values_tag):
                 values = sample.inside()
                 while values.next_number():
                     weight = (weight or 0) + _signed(values.value)
             elif sample.tag == _TIMESTAMPS or sample.tag == _TIMESTAMPS - 1:  # packed or not
                 events += (sample.at - sample.value_at) // 8
-        return stack, (tuple(attributes), link), events if weight is None else weight
+        self._labels_key.varint(link)
+        return stack, events if weight is None else weight
 
-    def depth(self, index: int) -> int:
+    def _depth(self, index: int) -> int:
         if not self._depths.items[index]:
             stack, self._depths.items[index] = self._dictionary.stacks.entry(index), 1
             while stack.next():
@@ -94,8 +114,7 @@ class Stacks:
                     self._depths.items[index] += 1
         return self._depths.items[index] - 1
 
-    def stack(self, index: int) -> tuple[int, ...]:
-        """The positions of its locations, leaf first."""
+    def _stack(self, index: int) -> bytes:
         if (found := self._stacks[index]) is None:
             stack = self._dictionary.stacks.entry(index)
             while stack.next():
@@ -103,16 +122,14 @@ class Stacks:
                     locations = stack.inside()
                     while locations.next_number():
                         self._stack_key.varint(self._position(min(locations.index(), self._positions.size - 1)))
-            if (found := self._seen.stacks.get(key := self._stack_key.take())) is None:
-                found = self._seen.stacks[key] = tuple(numbers(key))
-            self._stacks[index] = found
+            found = self._stacks[index] = self._stack_key.take()
         return found
 
     def _position(self, index: int) -> int:
         if not self._positions.items[index]:
             key = self._key_of(self._dictionary.locations.entry(index))
-            if (position := self._seen.locations.get(key)) is None:
-                position = self._seen.locations[key] = self._add_location(list(numbers(key)))
+            if (position := self._locations.get(key)) is None:
+                position = self._locations[key] = self._add_location(list(numbers(key)))
             self._positions.items[index] = position + 1
         return self._positions.items[index] - 1
 
@@ -127,14 +144,22 @@ class Stacks:
             elif location.holds_numbers(_ATTRIBUTES):
                 self._indices.copy(location.data, location.value_at, location.at)
             elif location.tag == _LINES:
-                line = location.inside()
-                key.varint(self._function(min(line.number(_FUNCTION), self._functions.size - 1)))
-                key.varint(line.number(_LINE))
-                key.varint(line.number(_COLUMN))
-        key.varint(self._file_numbers[mapping])
-        key.varint(address)
+                self._add_line_to_key(location.inside())
+        key.varints(self._file_numbers[mapping], address)
         key.varint(self._traits_of(self._indices.take()))
         return key.take()
+
+    def _add_line_to_key(self, line: Reader) -> None:
+        function = number = column = 0
+        while line.next():
+            if line.tag == _FUNCTION:
+                function = min(line.value, self._functions.size - 1)
+            elif line.tag == _LINE:
+                number = line.value
+            elif line.tag == _COLUMN:
+                column = line.value
+        self._location_key.varint(self._function(function))
+        self._location_key.varints(number, column)
 
     def _add_location(self, key: list[int]) -> int:
         *lines, file, address, traits = key
@@ -159,7 +184,7 @@ class Stacks:
             self._add_to_key(system_name)
             self._add_to_key(file)
             self._function_key.varint(start_line := function.number(_START_LINE))
-            if (number := self._seen.numbers.get(key := self._function_key.take())) is None:
+            if (number := self._numbers.get(key := self._function_key.take())) is None:
                 shown = texts.string(name) or texts.string(system_name) or texts.string(file)
                 value = shown, texts.string(system_name), texts.string(file), _signed(start_line)
                 number = self._seen.number(key, value)
@@ -177,11 +202,6 @@ class Stacks:
         mapping = self._dictionary.mappings.entry(index)
         path, extent = self.texts.string(mapping.number(_PATH)), [mapping.number(tag) for tag in _RANGE]
         return path, attributes.executable_of(mapping) or ExecutableId(), *extent
-
-
-def _add_indices(numbers: Reader, indices: list[int]) -> None:
-    while numbers.next_number():
-        indices.append(numbers.index())
 
 
 def _signed(number: int) -> int:

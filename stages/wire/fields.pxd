@@ -1,6 +1,7 @@
 cimport cython
 ctypedef unsigned long long u64
 from stages.wire.reader cimport Reader
+from stages.wire.writer cimport Writer
 
 cdef u64 _LEN
 

@@ -1,9 +1,10 @@
 """A message's fields as Python objects, for code that looks at few of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stages.wire.reader import LEN, VARINT, Reader
+from stages.wire.writer import Writer
 
 _LEN = LEN
 
@@ -40,7 +41,14 @@ def _has(message: Reader, path: tuple[int, ...], depth: int, tag: int) -> bool:
     return False
 
 
-def numbers(packed: bytes) -> Iterator[int]:
-    elements = Reader(packed)
+def numbers(varints: bytes) -> Iterator[int]:
+    elements = Reader(varints)
     while elements.next_number():
         yield elements.value
+
+
+def packed(values: Iterable[int]) -> bytes:
+    writer = Writer()
+    for value in values:
+        writer.varint(value)
+    return writer.take()

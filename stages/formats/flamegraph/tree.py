@@ -11,6 +11,7 @@ from symbolizer.executables import ExecutableId
 from symbolizer.reasons import Reason
 
 Explanation = tuple[str, str]  # a reason, and what to do about it
+Call = tuple[int, int | str]  # its caller's number, and a location's position or, under the root, a process
 _OURS_TO_NAME = ("native", "go", "")
 
 
@@ -76,18 +77,16 @@ class Trees:
         return [[self.strings[text] for text in box] for box in self._boxes]
 
     def _grow(self, root: _Node, side: Merged, stacks: Iterable[tuple[str, Stack, int]], is_base: bool = False) -> None:
-        weights, steps_at = Counter[tuple[str, Stack]](), self._steps[side]
-        for process, stack, weight in stacks:
-            weights[process, stack] += weight
-        for (process, stack), weight in weights.items():
-            steps = [(Box(process, "process"), "")] if process else []
-            steps += [step for position in reversed(stack) for step in steps_at[position]]
-            node = root
-            node.count(root.box, "", weight, is_base)
-            for box, place in steps:
+        calls, weights = _distinct_calls(stacks)
+        nodes = [root]  # the innermost of each call
+        root.count(root.box, "", weights[0], is_base)
+        for (caller, callee), weight in zip(calls[1:], weights[1:], strict=True):
+            node = nodes[caller]
+            for box, place in _process_steps(callee) if isinstance(callee, str) else self._steps[side][callee]:
                 key = box.name if self._by_name else box
                 node = node.children.get(key) or node.children.setdefault(key, _Node(box))
                 node.count(box, place, weight, is_base)
+            nodes.append(node)
 
     def _steps_of(self, location: Location) -> list[tuple[Box, str]]:
         """Outermost first."""
@@ -109,3 +108,21 @@ class Trees:
             return "not a native frame", "Only the profiler can name it."
         ids = location.file.ids
         return self._explanations.get(ids, (Reason.OUTSIDE_ANY_FUNCTION if any(ids) else Reason.NO_BUILD_ID, ""))
+
+
+def _distinct_calls(stacks: Iterable[tuple[str, Stack, int]]) -> tuple[list[Call], list[int]]:
+    """Stacks share their outer calls, so each is added up first. Number 0 is the root, and callers come first."""
+    numbers, own_weights = Numbering[Call]((0, -1)), Counter[int]()
+    for process, stack, weight in stacks:
+        call = numbers[0, process]
+        for position in reversed(stack):
+            call = numbers[call, position]
+        own_weights[call] += weight
+    calls, weights = list(numbers), [own_weights[number] for number in range(len(numbers))]
+    for number in range(len(calls) - 1, 0, -1):
+        weights[calls[number][0]] += weights[number]
+    return calls, weights
+
+
+def _process_steps(process: str) -> list[tuple[Box, str]]:
+    return [(Box(process, "process"), "")] if process else []
