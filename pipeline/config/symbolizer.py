@@ -19,7 +19,7 @@ from pydantic import (
 
 from pipeline.config.base import ByteSize, Duration, Interval, Section, StringList, check_header_name, check_http_url
 from pipeline.config.tls import ClientTlsConfig
-from symbolizer.packages.registry import parse_prefix
+from symbolizer.packages.references import parse_prefix
 from symbolizer.reasons import NameStyle
 from symbolizer.settings import Settings
 from symbolizer.store.settings import parse_url

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from symbolizer.packages.images import ImageReader
-from symbolizer.packages.registry import SCHEME, parse_reference
+from symbolizer.packages.references import SCHEME, parse_reference
 from symbolizer.packages.unpack import Found, Problem, Skipped, Unpacker
 
 _USER_AND_QUERY = re.compile(r"^(\w+://)?[^/@]*:[^/@]*@(?!sha256:)|\?.*")

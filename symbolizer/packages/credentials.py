@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from symbolizer.common.http import basic_authorization
+from symbolizer.packages.references import DOCKER_HUB, canonical_host
 
-DOCKER_HUB = "docker.io"
 _HUB_SERVER = "https://index.docker.io/v1/"
-_HUB_ALIASES = ("index.docker.io", "registry-1.docker.io")
 _TOKEN_USER = "<token>"  # a helper's way to say that the secret is an identity token
 _HELPER_SECONDS = 60
 
@@ -37,11 +36,6 @@ class Login:
     @property
     def basic(self) -> str:
         return basic_authorization(self.user, self.secret)
-
-
-def canonical_host(host: str) -> str:
-    host = host.lower()
-    return DOCKER_HUB if host in _HUB_ALIASES else host
 
 
 def find_login(host: str, repository: str, file: Path | None = None) -> Login | None:

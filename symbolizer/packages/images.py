@@ -9,7 +9,8 @@ from typing import Annotated, NamedTuple
 from pydantic import BaseModel, Field, NonNegativeInt, ValidationError
 
 from symbolizer.packages.credentials import RegistryError
-from symbolizer.packages.registry import DIGEST, Access, Reference, Repository
+from symbolizer.packages.references import DIGEST, Reference
+from symbolizer.packages.registry import Access, Repository
 from symbolizer.packages.streams import Metered, drain, read_exactly
 from symbolizer.packages.unpack import Copy, Found, Problem, Unpacker
 

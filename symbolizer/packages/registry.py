@@ -1,4 +1,4 @@
-"""Reading from a container registry: references, and GET with its redirects, logins and retries. All of it blocks."""
+"""Reading from a container registry: GET with its redirects, logins and retries. All of it blocks."""
 
 import json
 import re
@@ -9,22 +9,14 @@ from dataclasses import dataclass, field
 from http.client import HTTPException, HTTPResponse
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from symbolizer.common.backoff import backoff
 from symbolizer.common.errors import causes, describe, speaks_no_tls
 from symbolizer.common.http import USER_AGENT, is_loopback, retry_after
-from symbolizer.packages.credentials import DOCKER_HUB, Login, NoSuchImage, RegistryError, canonical_host, find_login
+from symbolizer.packages.credentials import Login, NoSuchImage, RegistryError, find_login
+from symbolizer.packages.references import DOCKER_HUB, Reference, canonical_host
 
-SCHEME = "docker://"
-DIGEST = r"sha256:[0-9a-f]{64}"
-_COMPONENT = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_REFERENCE = re.compile(
-    r"(?:(?P<host>(?:localhost|[\w-]+(?:\.[\w-]+)+|\[[0-9a-fA-F:]+\])(?::\d+)?|[\w-]+:\d+)/)?"
-    rf"(?P<repository>{_COMPONENT}(?:/{_COMPONENT})*)(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>{DIGEST}))?",
-    re.ASCII,
-)
 _REPOSITORY_IN_PATH = re.compile(r"/v2/(.+)/(?:manifests|blobs)/")
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOST_REDIRECTS = 5
@@ -33,41 +25,6 @@ _RETRIES = 2
 # We sit out a `Retry-After` up to the first. Beyond it requests fail without being sent, for up to the second.
 _LONGEST_WAIT_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 6 * 3600
 _LONGEST_TOKEN_ANSWER = 1 << 20
-
-
-class Reference(NamedTuple):
-    host: str
-    repository: str
-    version: str  # a digest or a tag
-
-    @property
-    def is_pinned(self) -> bool:
-        return self.version.startswith("sha256:")
-
-    def __str__(self) -> str:
-        return f"{self.host}/{self.repository}{'@' if self.is_pinned else ':'}{self.version}"
-
-
-def parse_reference(text: str) -> Reference | None:
-    """Without `docker://`, it needs a host, a tag or a digest: a mistyped path must not be asked of Docker Hub."""
-    match = _REFERENCE.fullmatch(text.removeprefix(SCHEME))
-    if not match or not (text.startswith(SCHEME) or match["host"] or match["tag"] or match["digest"]):
-        return None
-    host, repository = canonical_host(match["host"] or DOCKER_HUB), match["repository"]
-    if host == DOCKER_HUB and "/" not in repository:
-        repository = f"library/{repository}"
-    return Reference(host, repository, match["digest"] or match["tag"] or "latest")
-
-
-def parse_prefix(text: str) -> str:
-    """A host, with or without the first components of a repository, spelled as in a `Reference`. Raises ValueError."""
-    match = _REFERENCE.fullmatch(f"{text.rstrip('/')}/x")
-    if not (match and match["host"]):
-        raise ValueError(
-            "expected host[:port] or host[:port]/repository, such as registry.example.com/team, "
-            "with no scheme, tag or wildcard; Docker Hub is docker.io"
-        )
-    return f"{canonical_host(match['host'])}/{match['repository']}".removesuffix("/x")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from math import inf
 from symbolizer.acquire.acquisition import Outcome
 from symbolizer.acquire.pointers import Pointer
 from symbolizer.acquire.work import Work
-from symbolizer.common.backoff import wait_for
+from symbolizer.common.events import wait_for
 from symbolizer.executables import ExecutableId
 from symbolizer.pool.handles import Handle
 from symbolizer.pool.sightings import Sighting
@@ -59,6 +59,7 @@ class FirstSearch:
 class Entry:
     ids: ExecutableId
     pointer: Pointer | None = None
+    is_full: bool = False  # the pointer's, which each batch asks for
     reason: Reason = Reason.STILL_INDEXING  # counts only without a pointer
     outcome: Outcome = _NOT_YET
     used_at: float = 0.0
@@ -81,9 +82,9 @@ class Entry:
     next_try: float | None = None
     backoff: Iterator[float] | None = None
 
-    @property
-    def is_full(self) -> bool:
-        return bool(self.pointer and self.pointer.is_full)
+    def point_to(self, pointer: Pointer | None) -> None:
+        self.pointer, self.is_full = pointer, bool(pointer and pointer.is_full)
+        self.announce_change()
 
     def has_stale_hints(self, now: float) -> bool:
         """They last longer as it ages, since new ones cost a pass over a batch's samples."""
@@ -128,7 +129,8 @@ class Entry:
 
     def start_afresh(self) -> None:
         self.settle()
-        self.pointer, self.reason, self.first_search = None, Reason.STILL_INDEXING, FirstSearch()
+        self.point_to(None)
+        self.reason, self.first_search = Reason.STILL_INDEXING, FirstSearch()
 
     def cancel_retry(self) -> None:
         if self.retry:

@@ -22,7 +22,8 @@ from symbolizer.acquire.circuit_breaker import GuardedSource
 from symbolizer.acquire.matching import well_formed
 from symbolizer.acquire.pointers import Pointer
 from symbolizer.cache.disk import DiskCache, Kind, default_directory, key_of, mark_used
-from symbolizer.common.backoff import backoff, wait_for
+from symbolizer.common.backoff import backoff
+from symbolizer.common.events import wait_for
 from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import ExecutableId
 from symbolizer.index.reader import Index
@@ -324,8 +325,7 @@ class Pool:
         self._after_search(entry)
 
     def _install(self, entry: Entry, pointer: Pointer | None, index: Index | None) -> None:
-        entry.pointer = pointer
-        entry.announce_change()
+        entry.point_to(pointer)
         if pointer is None or index is None:
             return
         if handle := self._handles.take(pointer.key):

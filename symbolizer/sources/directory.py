@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from symbolizer.common.backoff import backoff, wait_for
+from symbolizer.common.backoff import backoff
+from symbolizer.common.events import wait_for
 from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import Defect, ExecutableId, FileFacts, Unusable
 from symbolizer.reasons import Reason, SourceUnavailable

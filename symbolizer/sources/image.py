@@ -10,7 +10,7 @@ from cachetools import LRUCache
 from symbolizer.executables import REDACTED, ExecutableId, FileFacts, Role
 from symbolizer.packages.credentials import NoSuchImage, RegistryError
 from symbolizer.packages.images import UnusableImage, Variant
-from symbolizer.packages.registry import SCHEME, Reference, parse_reference
+from symbolizer.packages.references import SCHEME, Reference, parse_reference
 from symbolizer.reasons import Quality, Reason, SourceUnavailable
 from symbolizer.sources.base import Findings, NewFile, Offer, PartlyAnswered, Rejection, Source, SourceContext
 from symbolizer.sources.hints import NO_HINTS, Hints

@@ -23,7 +23,8 @@ from symbolizer.common.threads import FILES, TRANSFERS, in_own_thread, in_thread
 from symbolizer.executables import FileFacts
 from symbolizer.packages.credentials import RegistryError
 from symbolizer.packages.images import Layer, Variant, read_variants
-from symbolizer.packages.registry import Access, Reference, Repository
+from symbolizer.packages.references import Reference
+from symbolizer.packages.registry import Access, Repository
 from symbolizer.sources.base import SourceContext
 from symbolizer.sources.image_layers import Contents, Origin, StoreCopies, pull
 

@@ -12,7 +12,8 @@ from symbolizer.common.threads import in_own_thread
 from symbolizer.executables import Defect, FileFacts, Unusable
 from symbolizer.packages.credentials import RegistryError
 from symbolizer.packages.images import Layer, read_layer
-from symbolizer.packages.registry import Access, Reference, Repository
+from symbolizer.packages.references import Reference
+from symbolizer.packages.registry import Access, Repository
 from symbolizer.packages.streams import Metered, Stream, UnpacksTooFar
 from symbolizer.packages.unpack import ELF_MAGIC, Copy, Problem, ScratchFull, Unpacker
 from symbolizer.reasons import Reason, SourceUnavailable

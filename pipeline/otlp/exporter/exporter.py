@@ -23,8 +23,8 @@ from stages.formats.otlp_json import to_json
 from stages.samples.inlining import inline_attributes
 from stages.samples.parca import for_parca
 from stages.samples.utf8 import with_valid_utf8
-from symbolizer.common.backoff import wait_for
 from symbolizer.common.compression import compress
+from symbolizer.common.events import wait_for
 from symbolizer.common.http import USER_AGENT
 from symbolizer.common.threads import compute
 

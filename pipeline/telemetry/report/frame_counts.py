@@ -121,6 +121,8 @@ def _add_counts(entries: list[_Entry], misses: list[Index | Reason], counts: lis
             _KERNEL_KEPT.inc(kept + kept_mismatched)
         else:
             all_named += named
+        if named == sum(row):
+            continue
         for reason, without_name, with_name in (
             (miss if isinstance(miss, Reason) else Reason.OUTSIDE_ANY_FUNCTION, unnamed, kept),
             (Reason.MAPPING_MISMATCH, unnamed_mismatched, kept_mismatched),

@@ -10,7 +10,7 @@ import pytest
 
 from symbolizer.packages.credentials import Login, RegistryError, find_login
 from symbolizer.packages.images import DEFAULT_PLATFORMS, ImageReader
-from symbolizer.packages.registry import Reference, parse_prefix, parse_reference
+from symbolizer.packages.references import Reference, parse_prefix, parse_reference
 from symbolizer.packages.unpack import Copy, Unpacker
 from tests.support.registry import AUTH, PASSWORD, layer
 from tests.support.s3 import free_ports
