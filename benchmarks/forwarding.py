@@ -97,9 +97,23 @@ def is_ready(side):
     return False
 
 
-def frames_named(side):
+def executables_of(side):
     with urllib.request.urlopen(f"http://{side.telemetry}/executables") as page:
-        return sum(entry["frames_named"] for entry in json.load(page)["executables"])
+        return json.load(page)["executables"]
+
+
+def frames_named(side):
+    return sum(entry["frames_named"] for entry in executables_of(side))
+
+
+def build_indexes(side, batches):
+    """A batch stops waiting after `max_delay`, which a build may outlast."""
+
+    def is_done():
+        side.milliseconds_each(batches)
+        return all(entry["reason"] != "still_indexing" for entry in executables_of(side))
+
+    eventually(is_done, "the indexes")
 
 
 def mapped_indexes(pid, cache):
@@ -201,6 +215,7 @@ def replicas_share_indexes(scratch):
         shares, sides = [], [Side(kafka, f"replica-{number}") for number in range(3)]
         for side in sides:
             replicas.enter_context(running_stage(side, capture.symbols, scratch))
+            build_indexes(side, capture.batches())
             side.milliseconds_each(capture.batches())
             shares.append(sum(mapped_indexes(one.pid, cache)[1] for one in sides if one.pid))
     work = "Resident indexes of three replicas on one cache"

@@ -1,7 +1,6 @@
 """Compressed data from strangers. It is expanded a piece at a time, so that a reader can stop at its own limit."""
 
 import bz2
-import gzip
 import lzma
 import re
 import sys
@@ -12,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 import lz4.frame
+from isal import isal_zlib
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -20,10 +20,11 @@ else:
 
 Buffer = bytes | memoryview
 PIECE_BYTES = 1 << 20
+_GZIP_BITS = zlib.MAX_WBITS | 16
 _STEP_BYTES = 16 << 10  # a decompressor copies the input that it leaves over, so it gets little at a time
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
-    "gzip": partial(zlib.decompressobj, zlib.MAX_WBITS | 16),
+    "gzip": partial(zlib.decompressobj, _GZIP_BITS),
     "zlib": zlib.decompressobj,
     "zstd": partial(zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 31}),
     "xz": partial(lzma.LZMADecompressor, memlimit=1 << 28),
@@ -52,7 +53,8 @@ def codec_of(head: bytes, among: Iterable[str] = MAGIC) -> str | None:
 
 def compress(codec: str, data: bytes, level: int = 1) -> bytes:
     if codec == "gzip":
-        return gzip.compress(data, level, mtime=0)
+        # ISA-L takes a fifth of zlib's time for 5% more bytes, but it has none of the higher levels.
+        return isal_zlib.compress(data, 1, _GZIP_BITS) if level == 1 else zlib.compress(data, level, _GZIP_BITS)
     return zstd.compress(data, level) if codec == "zstd" else data
 
 
