@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-BARE_INTERPRETER = [sys.executable, "-c", "pass"]
+BARE_INTERPRETER = [sys.executable, "-S", "-c", "pass"]  # the hook of an editable install would triple it
 # A child's peak memory starts at its parent's, so commands are started from a process that has next to none.
 _LAUNCHER = """
 import json, os, sys, time
