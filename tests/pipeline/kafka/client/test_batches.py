@@ -62,9 +62,13 @@ def test_snappy_without_javas_framing_as_the_collector_writes_it():
     )
 
 
-def test_a_higher_level_compresses_more(demo_batches):
-    sizes = [pack([Record(demo_batches[4])], "zstd", level).size for level in (1, 15)]
-    assert sizes[1] < sizes[0] < len(demo_batches[4]) / 2
+@pytest.mark.parametrize(("codec", "high"), [("zstd", 15), ("gzip", 2), ("gzip", 9)])
+def test_a_higher_level_compresses_more(demo_batches, codec, high):
+    written = [Record(demo_batches[4])]
+    fast, small = (pack(written, codec, level) for level in (1, high))
+    assert small.size < fast.size < len(demo_batches[4]) / 2
+    for payload in (fast, small):
+        assert as_records(MemoryRecords(payload.stamped(7, 0, 0)).next_batch()) == written
 
 
 @pytest.mark.parametrize("name", ["gzip", "snappy", "lz4", "zstd"])
