@@ -36,8 +36,9 @@ cdef class Stacks:
     @cython.locals(function=u64, number=u64, column=u64)
     cdef int _add_line_to_key(self, Reader line) except -1
     cdef object _traits_of(self, bytes indices)
-    @cython.locals(number=object)
     cdef u64 _function(self, u64 index) except? 0xFFFFFFFF
+    @cython.locals(name=u64, system_name=u64, file=u64, start_line=u64, number=object)
+    cdef u64 _number_of(self, Reader function) except? 0xFFFFFFFF
     cdef int _add_to_key(self, u64 index) except -1
 
 @cython.locals(value=object)

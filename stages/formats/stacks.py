@@ -178,18 +178,29 @@ class Stacks:
 
     def _function(self, index: int) -> int:
         if not self._functions.items[index]:
-            function, texts = self._dictionary.functions.entry(index), self.texts
-            name, system_name, file = function.number(_NAME), function.number(_SYSTEM_NAME), function.number(_FILE)
-            self._add_to_key(name)
-            self._add_to_key(system_name)
-            self._add_to_key(file)
-            self._function_key.varint(start_line := function.number(_START_LINE))
-            if (number := self._numbers.get(key := self._function_key.take())) is None:
-                shown = texts.string(name) or texts.string(system_name) or texts.string(file)
-                value = shown, texts.string(system_name), texts.string(file), _signed(start_line)
-                number = self._seen.number(key, value)
-            self._functions.items[index] = number + 1
+            self._functions.items[index] = self._number_of(self._dictionary.functions.entry(index)) + 1
         return self._functions.items[index] - 1
+
+    def _number_of(self, function: Reader) -> int:
+        name = system_name = file = start_line = 0
+        while function.next():
+            if function.tag == _NAME:
+                name = function.value
+            elif function.tag == _SYSTEM_NAME:
+                system_name = function.value
+            elif function.tag == _FILE:
+                file = function.value
+            elif function.tag == _START_LINE:
+                start_line = function.value
+        self._add_to_key(name)
+        self._add_to_key(system_name)
+        self._add_to_key(file)
+        self._function_key.varint(start_line)
+        if (number := self._numbers.get(key := self._function_key.take())) is None:
+            shown = self.texts.string(name) or self.texts.string(system_name) or self.texts.string(file)
+            value = shown, self.texts.string(system_name), self.texts.string(file), _signed(start_line)
+            number = self._seen.number(key, value)
+        return number
 
     def _add_to_key(self, index: int) -> None:
         text = self._dictionary.strings.entry(index or self._dictionary.strings.size)

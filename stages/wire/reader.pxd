@@ -24,6 +24,7 @@ cdef class Reader:
     cpdef bint next_number(self) except -1
     @cython.locals(value=u64, byte=u64)
     cpdef inline u64 varint(self) except? 0xFFFFFFFF
+    cdef inline bytes _slice(self, u64 start, u64 end)
     @cython.locals(size=u64)
     cdef inline int _read_field(self) except -1
     cdef int _skip_group(self) except -1

@@ -16,7 +16,7 @@ class Reader:
 
     def __init__(self, data: bytes) -> None:
         self.data, self.at, self.end = data, 0, len(data)
-        self._bytes = data  # compiled, this is a pointer. `varint` alone reads it, and `between` keeps `end` inside it
+        self._bytes = data  # compiled, a pointer that only `varint` and `_slice` read. `between` keeps `end` inside it
         self.tag = self.start = self.value_at = self.value = 0
         self._inner: Reader | None = None
 
@@ -51,14 +51,14 @@ class Reader:
         return self._inner
 
     def text(self) -> bytes:
-        return self.data[self.value_at : self.at]
+        return self._slice(self.value_at, self.at)
 
     def head(self, most: int) -> bytes:
         """The first bytes of what is left, for a reader that stands for a string."""
-        return self.data[self.at : self.at + min(most, self.end - self.at)]
+        return self._slice(self.at, self.at + min(most, self.end - self.at))
 
     def tail(self, most: int) -> bytes:
-        return self.data[self.end - min(most, self.end - self.at) : self.end]
+        return self._slice(self.end - min(most, self.end - self.at), self.end)
 
     def number(self, tag: int) -> int:
         """The value of a varint field in what is left, or 0. That is still left afterwards."""
@@ -96,6 +96,9 @@ class Reader:
                 self.at = at
                 return value & _ALL_BITS
         raise _damage("a number is cut off or too long")
+
+    def _slice(self, start: int, end: int) -> bytes:
+        return self._bytes[start:end] if start < end <= len(self.data) else b""
 
     def _read_field(self) -> None:
         self.tag = self.varint()

@@ -70,7 +70,7 @@ class Writer:
     def take(self) -> bytes:
         """What was written. The writer is then empty."""
         source, size, self.size = self._buffer, self.size, 0
-        return bytes(source[:size])
+        return b"" + source[:size]  # compiled, the slice is bytes already, and a call of `bytes` would cost far more
 
     def _move(self, start: int, distance: int) -> None:
         self._make_room(distance)
