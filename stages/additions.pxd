@@ -1,8 +1,7 @@
 cimport cython
 ctypedef unsigned long long u64
 from stages.decode cimport Batch
-from stages.otlp.dictionary cimport Table
-from stages.wire.reader cimport Reader
+from stages.otlp.dictionary cimport Dictionary, Table
 from stages.wire.writer cimport Writer
 from symbolizer.common.arrays cimport Numbers
 from symbolizer.index.functions cimport Functions
@@ -20,9 +19,9 @@ cdef class Additions:
     cdef u64 function_index(self, u64 ours) except? 0xFFFFFFFF
     cdef u64 _string_index(self, u64 ours) except? 0xFFFFFFFF
     cdef int _match_strings(self, const unsigned char[::1] message, Table table) except -1
-    cdef int _match_functions(self, Table table) except -1
+    cdef int _match_functions(self, Dictionary dictionary) except -1
     @cython.locals(name=u64, system_name=u64, file=u64, start_line=u64)
-    cdef int _match_function(self, u64 index, Reader function) except -1
+    cdef int _match_function(self, u64 index, Dictionary dictionary) except -1
     cdef u64 _as_ours(self, u64 index) except? 0xFFFFFFFF
 
 cdef u64 _skip(Writer writer, u64 tag, u64 index, set forbidden) except? 0xFFFFFFFF

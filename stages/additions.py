@@ -1,9 +1,8 @@
 """New entries for the function and string tables. An equal entry is reused, and nothing that is there moves."""
 
 from stages.decode import Batch
-from stages.otlp.dictionary import Table
+from stages.otlp.dictionary import Dictionary, Table
 from stages.otlp.schema import tag_of
-from stages.wire.reader import Reader
 from stages.wire.writer import Writer
 from symbolizer.common.arrays import Numbers
 from symbolizer.index.functions import Functions
@@ -27,7 +26,7 @@ class Additions:
         self._index_of_function, self._index_of_string = Numbers(ours.keys.size), Numbers(ours.strings.size)
         self._our_string = Numbers(self._string_count)
         self._match_strings(batch.message, batch.dictionary.strings)
-        self._match_functions(batch.dictionary.functions)
+        self._match_functions(batch.dictionary)
 
     def function_index(self, ours: int) -> int:
         """Only a function that is asked for is added."""
@@ -59,21 +58,12 @@ class Additions:
                 if ours and not self._index_of_string.items[ours - 1]:
                     self._index_of_string.items[ours - 1] = index + 1
 
-    def _match_functions(self, table: Table) -> None:
-        for index in range(table.size):
-            self._match_function(index, table.entry(index))
+    def _match_functions(self, dictionary: Dictionary) -> None:
+        for index in range(dictionary.functions.size):
+            self._match_function(index, dictionary)
 
-    def _match_function(self, index: int, function: Reader) -> None:
-        name = system_name = file = start_line = 0
-        while function.next():
-            if function.tag == _NAME:
-                name = function.index()
-            elif function.tag == _SYSTEM_NAME:
-                system_name = function.index()
-            elif function.tag == _FILE:
-                file = function.index()
-            elif function.tag == _START_LINE:
-                start_line = function.value
+    def _match_function(self, index: int, dictionary: Dictionary) -> None:
+        name, system_name, file, start_line = dictionary.function_fields(index)
         name, system_name, file = self._as_ours(name), self._as_ours(system_name), self._as_ours(file)
         if index and name and system_name and file and start_line <= _LOW_32_BITS:
             ours = self._ours.find(name - 1, system_name - 1, file - 1, start_line)
@@ -81,6 +71,7 @@ class Additions:
                 self._index_of_function.items[ours - 1] = index + 1
 
     def _as_ours(self, index: int) -> int:
+        index &= _LOW_32_BITS  # as `Reader.index` does
         if index < self._our_string.size:
             return self._our_string.items[index]
         self._no_strings.add(index)

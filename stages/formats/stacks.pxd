@@ -8,7 +8,7 @@ from stages.wire.writer cimport Writer
 from symbolizer.common.arrays cimport Numbers
 
 cdef u64 _STACK, _TIMESTAMPS, _LOCATIONS, _MAPPING, _ADDRESS, _LINES, _ATTRIBUTES, _FUNCTION, _LINE, _COLUMN
-cdef u64 _NAME, _SYSTEM_NAME, _FILE, _START_LINE, _SIGN, _LOW_32_BITS, _LONGEST_IN_KEY
+cdef u64 _SIGN, _LOW_32_BITS, _LONGEST_IN_KEY
 
 @cython.final
 cdef class Stacks:
@@ -38,7 +38,7 @@ cdef class Stacks:
     cdef object _traits_of(self, bytes indices)
     cdef u64 _function(self, u64 index) except? 0xFFFFFFFF
     @cython.locals(name=u64, system_name=u64, file=u64, start_line=u64, number=object)
-    cdef u64 _number_of(self, Reader function) except? 0xFFFFFFFF
+    cdef u64 _number_of(self, u64 index) except? 0xFFFFFFFF
     cdef int _add_to_key(self, u64 index) except -1
 
 @cython.locals(value=object)

@@ -20,8 +20,7 @@ _STACK, _TIMESTAMPS = tag_of("Sample.stack_index"), tag_of("Sample.timestamps_un
 _LOCATIONS, _MAPPING = tag_of("Stack.location_indices"), tag_of("Location.mapping_index")
 _ADDRESS, _LINES, _ATTRIBUTES = (tag_of(f"Location.{name}") for name in ("address", "lines", "attribute_indices"))
 _FUNCTION, _LINE, _COLUMN = (tag_of(f"Line.{name}") for name in ("function_index", "line", "column"))
-_NAME, _SYSTEM_NAME, _FILE = (tag_of(f"Function.{name}_strindex") for name in ("name", "system_name", "filename"))
-_START_LINE, _PATH = tag_of("Function.start_line"), tag_of("Mapping.filename_strindex")
+_PATH = tag_of("Mapping.filename_strindex")
 _RANGE = [tag_of(f"Mapping.{name}") for name in ("memory_start", "memory_limit", "file_offset")]
 _NO_FILE = "", ExecutableId(), 0, 0, 0
 _SIGN, _LOW_32_BITS = 1 << 63, 2**32 - 1
@@ -178,20 +177,11 @@ class Stacks:
 
     def _function(self, index: int) -> int:
         if not self._functions.items[index]:
-            self._functions.items[index] = self._number_of(self._dictionary.functions.entry(index)) + 1
+            self._functions.items[index] = self._number_of(index) + 1
         return self._functions.items[index] - 1
 
-    def _number_of(self, function: Reader) -> int:
-        name = system_name = file = start_line = 0
-        while function.next():
-            if function.tag == _NAME:
-                name = function.value
-            elif function.tag == _SYSTEM_NAME:
-                system_name = function.value
-            elif function.tag == _FILE:
-                file = function.value
-            elif function.tag == _START_LINE:
-                start_line = function.value
+    def _number_of(self, index: int) -> int:
+        name, system_name, file, start_line = self._dictionary.function_fields(index)
         self._add_to_key(name)
         self._add_to_key(system_name)
         self._add_to_key(file)

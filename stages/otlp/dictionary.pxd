@@ -3,7 +3,7 @@ ctypedef unsigned long long u64
 from stages.wire.reader cimport Reader
 from symbolizer.common.arrays cimport Numbers
 
-cdef u64 _DICTIONARY, _LOW_32_BITS
+cdef u64 _DICTIONARY, _NAME, _SYSTEM_NAME, _FILE, _START_LINE, _LOW_32_BITS
 
 @cython.final
 cdef class Table:
@@ -18,5 +18,7 @@ cdef class Table:
 cdef class Dictionary:
     cdef readonly list tables
     cdef readonly Table mappings, locations, functions, links, strings, attributes, stacks
+    @cython.locals(name=u64, system_name=u64, file=u64, start_line=u64)
+    cdef (u64, u64, u64, u64) function_fields(self, u64 index) except *
     @cython.locals(table=Table)
     cdef int _add_entries(self, Reader entries) except -1

@@ -8,6 +8,8 @@ from symbolizer.common.arrays import Numbers
 TABLE_NAMES = "mapping", "location", "function", "link", "string", "attribute", "stack"
 _TAGS = [tag_of(f"ProfilesDictionary.{name}_table") for name in TABLE_NAMES]
 _DICTIONARY = tag_of("ProfilesData.dictionary")
+_NAME, _SYSTEM_NAME, _FILE = (tag_of(f"Function.{name}_strindex") for name in ("name", "system_name", "filename"))
+_START_LINE = tag_of("Function.start_line")
 _LOW_32_BITS = 2**32 - 1
 
 
@@ -44,6 +46,21 @@ class Dictionary:
         )
         while whole.find(_DICTIONARY):  # there may be several, which protobuf merges
             self._add_entries(whole.inside())
+
+    def function_fields(self, index: int) -> tuple[int, int, int, int]:
+        """The string indices of its name, system name and file, and its start line, all as they were sent."""
+        function = self.functions.entry(index)
+        name = system_name = file = start_line = 0
+        while function.next():
+            if function.tag == _NAME:
+                name = function.value
+            elif function.tag == _SYSTEM_NAME:
+                system_name = function.value
+            elif function.tag == _FILE:
+                file = function.value
+            elif function.tag == _START_LINE:
+                start_line = function.value
+        return name, system_name, file, start_line
 
     def _add_entries(self, entries: Reader) -> None:
         while entries.next():
