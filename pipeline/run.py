@@ -64,7 +64,7 @@ async def run_stage(config: Config, file: Path) -> None:
         )
         await stack.enter_async_context(serve(config.telemetry, health, rewriter.report, pool, holds))
         if config.uploads:
-            from pipeline.uploads.server import serve_uploads
+            from pipeline.agents.server import serve_uploads
 
             await stack.enter_async_context(serve_uploads(config.uploads, symbols.cache.directory))
         opening = asyncio.create_task(stack.enter_async_context(open_routes(config, rewriter, health, pool, holds)))

@@ -28,7 +28,7 @@ from symbolizer.pool.pool import Pool
 from symbolizer.settings import Settings
 from symbolizer.sources.base import Source
 from symbolizer.sources.directory import DirectorySource
-from symbolizer.sources.match import restrict
+from symbolizer.sources.restriction import restrict
 from symbolizer.store.settings import parse_url
 
 log = logging.getLogger(__name__)
@@ -125,9 +125,9 @@ def _sources(section: SourceConfig) -> list[Source]:
 
 
 def _image_source(config: ImageConfig) -> Source:
-    from symbolizer.sources.image import ImageSource
-    from symbolizer.sources.image_cache import ImageCache, PullSettings
-    from symbolizer.sources.image_layers import StoreCopies
+    from symbolizer.sources.image.cache import ImageCache, PullSettings
+    from symbolizer.sources.image.layers import StoreCopies
+    from symbolizer.sources.image.source import ImageSource
     from symbolizer.store.client import Store
 
     copies = None

@@ -29,8 +29,8 @@ def lookup(
       otlp-symbolizer lookup ./server 0x4a5b10 0x4a5c22
       otlp-symbolizer lookup ./libfoo.so --symbols /usr/lib/debug --json < addresses.txt
     """
+    from pipeline.commands.lookup.command import run_lookup
     from pipeline.config.symbolizer import SymbolizerConfig
-    from pipeline.lookup.command import run_lookup
     from pipeline.symbols import with_overrides
 
     config = with_overrides(

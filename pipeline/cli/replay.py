@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.flags import CacheDir, Debuginfod, Stores, Symbols, option
-from pipeline.replay.options import Format, nanoseconds, parse_bound, parse_pairs, parse_time
+from pipeline.commands.replay.options import Format, nanoseconds, parse_bound, parse_pairs, parse_time
 from pipeline.terminal import UsageError
 
 
@@ -94,11 +94,11 @@ def replay(
         _check_comparison(output_format, bool(binary))
     elif no_normalize:
         raise UsageError("--no-normalize is for a comparison, so it needs --base")
+    from pipeline.commands.replay.binaries import check_binaries
+    from pipeline.commands.replay.command import Request, run_replay
+    from pipeline.commands.replay.inputs.topics import TopicRange
     from pipeline.config.load import load_config
     from pipeline.config.root import Config
-    from pipeline.replay.binaries import check_binaries
-    from pipeline.replay.command import Request, run_replay
-    from pipeline.replay.inputs.topics import TopicRange
     from pipeline.symbols import with_overrides
     from stages.samples.filtering import Filter
 

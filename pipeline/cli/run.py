@@ -45,6 +45,6 @@ def validate(
     Example:
       otlp-symbolizer validate --config configs/kafka.yaml
     """
-    from pipeline.validate import validate_file
+    from pipeline.commands.validate import validate_file
 
     validate_file(config)

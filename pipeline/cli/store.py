@@ -8,7 +8,7 @@ import typer
 from pipeline.terminal import UsageError
 
 if TYPE_CHECKING:
-    from pipeline.store.command import StoreCommand
+    from pipeline.commands.store.command import StoreCommand
 
 StoreUrl = Annotated[
     str, typer.Option("--store", metavar="URL", help="s3://BUCKET/PREFIX, gs://..., az://... or file:///PATH.")
@@ -89,6 +89,6 @@ def parse_options(options: list[str] | None) -> dict[str, str]:
 
 
 def _command(url: str, options: list[str] | None, as_json: bool) -> "StoreCommand":
-    from pipeline.store.command import StoreCommand
+    from pipeline.commands.store.command import StoreCommand
 
     return StoreCommand(url, parse_options(options), as_json)

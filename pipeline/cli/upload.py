@@ -62,8 +62,8 @@ def upload(
     if not all("/" in name for name in platform or ()):
         raise UsageError("--platform takes OS/ARCH, such as linux/arm64")
 
+    from pipeline.commands.upload import command
     from pipeline.config.base import parse_byte_size
-    from pipeline.upload import command
     from symbolizer.reasons import Quality
 
     try:

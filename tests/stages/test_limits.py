@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
+from pipeline.commands.replay.inputs.pieces import Damage, Piece
+from pipeline.commands.replay.inputs.unpacking import unpack
 from pipeline.config.limits import LimitsConfig
 from pipeline.delivery.interfaces import TooLarge
 from pipeline.delivery.parts import Part, Splitter
-from pipeline.replay.inputs.pieces import Damage, Piece
-from pipeline.replay.inputs.unpacking import unpack
 from pipeline.rewriter import THREAD_ABOVE_BYTES, Rewriter
 from stages.decode import Batch, decode
 from stages.errors import MalformedBatch, OverLimit

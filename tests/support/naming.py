@@ -1,7 +1,7 @@
 """Names batches as `replay` does, with real files, and reads the result."""
 
+from pipeline.commands.replay.processing import open_rewriter
 from pipeline.config.symbolizer import SymbolizerConfig
-from pipeline.replay.processing import open_rewriter
 from stages.limits import DEFAULT_LIMITS
 from tests.support.batches import frames_of
 from tests.support.binaries import run

@@ -8,7 +8,7 @@ from pipeline.config.otlp import GrpcListenerConfig, HttpListenerConfig
 from pipeline.config.root import Config
 from pipeline.delivery.interfaces import Deliver, unless_stopped
 from pipeline.otlp.protocol import require_grpc
-from pipeline.otlp.receiver.http_server import serve_http
+from pipeline.otlp.receiver.http_listener import serve_http
 from pipeline.otlp.receiver.intake import Intake
 from pipeline.telemetry.health import Health
 from pipeline.terminal import Failure
@@ -47,6 +47,6 @@ def _serve(listener: GrpcListenerConfig | HttpListenerConfig, intake: Intake) ->
     if isinstance(listener, HttpListenerConfig):
         return serve_http(listener, intake)
     require_grpc()
-    from pipeline.otlp.receiver.grpc_server import serve_grpc
+    from pipeline.otlp.receiver.grpc_listener import serve_grpc
 
     return serve_grpc(listener, intake)

@@ -1,0 +1,1 @@
+"""The commands other than `run`, and how they print."""

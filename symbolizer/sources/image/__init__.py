@@ -1,0 +1,1 @@
+"""Symbols from the container images that profiles name."""

@@ -1,0 +1,328 @@
+"""The `image` source, as the configuration makes it, against Debian's docker-registry."""
+
+import asyncio
+import io
+import json
+import os
+import shutil
+import ssl
+import zipfile
+
+import pytest
+
+from examples.registry import digest_of
+from pipeline.config.symbolizer import SymbolizerConfig
+from pipeline.symbols import open_pool
+from symbolizer.executables import ExecutableId
+from symbolizer.index.resolve import resolve
+from symbolizer.reasons import Reason
+from symbolizer.sources.hints import Hints
+from tests.pipeline.otlp.harness import Authority
+from tests.support.pools import eventually
+from tests.support.registry import AUTH, layer
+from tests.support.uploads import WITH_INLINES, Program, digests, htlhash, names_in, run, stored_files
+
+
+@pytest.fixture
+def front(fronts):
+    return fronts()
+
+
+@pytest.fixture
+def stage(tmp_path, front):
+    """Opens a pool whose last source is the front's images."""
+
+    def stage(*first, cache="cache", **image):
+        sources = [*first, {"image": {"registries": [front.host]} | image}]
+        return open_pool(SymbolizerConfig(sources=sources, cache={"directory": tmp_path / cache}))
+
+    return stage
+
+
+@pytest.fixture
+def push(registry, front, request):
+    """Pushes to a repository of this test's own, and returns the image's name."""
+    repository = f"team/{abs(hash(request.node.nodeid))}"
+
+    def push(*layers, tag="1", pinned=True):
+        digest = registry.push(repository, tag, *layers)["digest"]
+        return f"{front.host}/{repository}{f'@{digest}' if pinned else f':{tag}'}"
+
+    return push
+
+
+def ids_of(program):
+    return ExecutableId(program.gnu)
+
+
+async def names(pool, program, *images, ids=None, **hints):
+    ids = ids or ids_of(program)
+    pool.hint({ids: Hints(images=images, **hints)})
+    async with pool.lease([ids], None) as answers:
+        if isinstance(answers[ids], Reason):
+            return answers[ids]
+        return [frame.name for frame in resolve([answers[ids]], [program.address]).frames()[0]]
+
+
+async def until_named(pool, program, *images):
+    async def is_named():
+        return await names(pool, program, *images) == WITH_INLINES
+
+    await eventually(is_named)
+
+
+async def test_only_listed_registries_and_whole_path_components_are_asked(stage, front, fronts, program):
+    unlisted = fronts()
+    images = [f"{unlisted.host}/team/app:1", f"{front.host}/teammate/app:1", f"{front.host}/team/../x:1", "nginx", "é"]
+    images += [f"{front.host}@{unlisted.host}/team/app:1", f"{unlisted.host}/{front.host}/team/app:1"]
+    async with stage(registries=[f"{front.host}/team"]) as pool:
+        (source,) = (guarded.source for guarded in pool._sources)
+        assert not source.may_ask(Hints(images=("nginx", "team/app:1")))  # before anything could reach Docker Hub
+        assert await names(pool, program, *images) is Reason.NOT_FOUND
+        assert front.requests == unlisted.requests == []
+
+        await until_named(pool, program, *images, f"{front.host}/team/app:1")
+        assert unlisted.requests == []
+
+
+async def test_a_bare_name_is_docker_hubs(stage):
+    async with stage(registries=["index.docker.io/library"]) as pool:
+        (source,) = (guarded.source for guarded in pool._sources)
+        assert source.may_ask(Hints(images=("nginx",)))
+        assert not source.may_ask(Hints(images=("grafana/loki:3",)))
+
+
+@pytest.mark.parametrize("hints", [{"is_kernel": True}, {"file_names": ("linux-vdso.1.so",)}])
+async def test_what_belongs_to_the_host_pulls_nothing(stage, front, program, hints):
+    async with stage() as pool:
+        assert await names(pool, program, f"{front.host}/team/app:1", **hints) is Reason.NOT_FOUND
+    assert front.requests == []
+
+
+async def test_a_layer_is_pulled_once_for_all_executables_images_and_processes(
+    stage, push, front, program, other_program
+):
+    base = layer(program.full, other=other_program.full.read_bytes())
+    images = [push(base, layer(note=tag.encode()), tag=tag) for tag in "ab"]
+    async with stage() as one, stage() as two:
+        asked = [(pool, each) for pool in (one, two) for each in (program, other_program)]
+        answers = await asyncio.gather(*(names(*pair, images[at % 2]) for at, pair in enumerate(asked)))
+
+    assert answers == [WITH_INLINES] * 4
+    assert (front.pulls(base), front.pulls()) == (1, 3)
+
+
+async def test_after_a_restart_a_known_layer_costs_no_request(stage, push, front, program, other_program):
+    image = push(layer(note=b"a base that nobody needs"), layer(program.full, other=other_program.full.read_bytes()))
+    async with stage() as pool:
+        assert await names(pool, program, image) == WITH_INLINES
+    assert front.pulls() == 1
+    front.requests.clear()
+
+    async with stage() as pool:
+        assert await names(pool, other_program, image) == WITH_INLINES
+    assert front.requests == []
+
+
+@pytest.mark.parametrize("harm", [os.unlink, lambda path: os.truncate(path, 100)], ids=["evicted", "damaged"])
+async def test_a_file_that_is_lost_from_the_cache_is_pulled_again(
+    stage, push, front, program, other_program, tmp_path, harm
+):
+    image = push(layer(program.full, other=other_program.full.read_bytes()))
+    async with stage() as pool:
+        await names(pool, program, image)
+        harm(next((tmp_path / "cache" / "images").rglob(digests(other_program.full).pop())))
+
+        assert await names(pool, other_program, image) == WITH_INLINES
+    assert front.pulls() == 2
+
+
+async def test_a_file_from_an_image_leads_to_its_debug_file_elsewhere(stage, push, program, tmp_path):
+    (tmp_path / "debug").mkdir()
+    shutil.copy(program.debug, tmp_path / "debug")
+    async with stage({"directory": {"path": tmp_path / "debug"}}) as pool:
+        by_hash = ExecutableId(htlhash=program.htlhash)
+        assert await names(pool, program, push(layer(program.stripped)), ids=by_hash) == WITH_INLINES
+
+
+async def test_split_dwarf_and_libraries_in_jars_are_found(stage, push, tmp_path):
+    split, jar = Program(tmp_path / "split", "-gsplit-dwarf"), io.BytesIO()
+    with zipfile.ZipFile(jar, "w") as archive:
+        archive.write(split.full, "native/app")
+    async with stage() as pool:
+        image = push(layer(*(tmp_path / "split").glob("*.dwo")), layer(app=jar.getvalue()))
+        assert await names(pool, split, image) == WITH_INLINES
+
+
+async def test_a_program_without_a_build_id_is_joined_to_its_debug_file(stage, push, tmp_path):
+    bare = Program(tmp_path / "bare", "-Wl,--build-id=none")
+    run("objcopy", f"--add-gnu-debuglink={bare.debug}", bare.stripped)
+    async with stage() as pool:
+        image = push(layer(bare.debug), layer(bare.stripped))
+        assert await names(pool, bare, image, ids=ExecutableId(htlhash=htlhash(bare.stripped))) == WITH_INLINES
+
+
+async def test_each_platform_is_tried_and_the_one_that_fitted_goes_first(
+    stage, registry, front, program, other_program
+):
+    unneeded = layer(note=b"for amd64")
+    amd64 = registry.push("team/second", "amd64", unneeded)
+    s390x = registry.push("team/second", "s390x", layer(program.full), architecture="s390x")
+    registry.push_index("team/second", "1", amd64, s390x)
+    async with stage(platforms=["linux/amd64", "linux/s390x"]) as pool:
+        assert await names(pool, other_program, f"{front.host}/team/app:1") == WITH_INLINES
+        assert await names(pool, program, f"{front.host}/team/second:1") == WITH_INLINES
+    assert front.pulls(unneeded) == 0
+
+
+async def test_a_tag_that_moved_serves_its_old_and_its_new_programs(
+    stage, push, front, program, other_program, tmp_path
+):
+    third = Program(tmp_path / "third", "-DFACTOR=5")
+    image = push(layer(program.full, third=third.full.read_bytes()), pinned=False)
+    async with stage() as pool:
+        assert await names(pool, program, image) == WITH_INLINES
+        push(layer(other_program.full))
+
+        assert await names(pool, other_program, image) == WITH_INLINES
+        assert await names(pool, third, image) == WITH_INLINES
+    assert front.pulls() == 2
+
+
+async def test_a_wrong_hint_is_a_miss_that_says_why(stage, push, front, program, other_program):
+    async with stage() as pool:
+        assert await names(pool, program, push(layer(other_program.full))) is Reason.NOT_FOUND
+        assert await names(pool, program, f"{front.host}/team/app:2", ids=ExecutableId("aa")) is Reason.NOT_FOUND
+        assert "has no such image" in pool.explain(ExecutableId("aa")).detail
+
+
+async def test_a_pull_is_pending_and_holds_up_neither_other_lookups_nor_closing(
+    stage, push, front, program, other_program
+):
+    known = push(layer(other_program.full), tag="known")
+    images = {ExecutableId(f"{at:040x}"): push(layer(note=b"%d" % at), tag=str(at)) for at in range(10)}
+    async with stage() as pool:
+        await names(pool, program, known)
+        gate = front.hold_back_layers()
+        pool.hint({ids: Hints(images=(image,)) for ids, image in images.items()})
+        pool.pending(images, 300)
+        await eventually(lambda: front.pulls() == 3)
+
+        assert await names(pool, other_program, known) == WITH_INLINES
+        assert pool.pending(images, 300) == list(images)
+        assert front.pulls() == 3
+    gate.set()
+
+
+async def test_a_pull_that_takes_too_long_is_tried_again(stage, push, front, program):
+    image, gate = push(layer(program.full)), front.hold_back_layers()
+    async with stage(timeout="3s") as pool:
+        assert await names(pool, program, image) is Reason.SOURCE_UNAVAILABLE
+        assert "within the timeout of 3 s" in pool.explain(ids_of(program)).detail
+        gate.set()
+        await until_named(pool, program, image)
+
+
+async def test_failing_images_do_not_shut_the_source(stage, front, program):
+    front.intercept = lambda request: "/secret/" in request.path and (403, b"", {})
+    async with stage() as pool:
+        for at in range(8):
+            reason = await names(pool, program, f"{front.host}/secret/{at}:1", ids=ExecutableId(f"{at:040x}"))
+            assert reason is Reason.SOURCE_UNAVAILABLE
+        assert await names(pool, program, f"{front.host}/team/app:1") == WITH_INLINES
+
+
+async def test_a_renewed_pull_secret_is_used_without_a_restart(stage, registry, program, tmp_path):
+    secret, image = tmp_path / ".dockerconfigjson", f"{registry.host}/team/app:1"
+    secret.write_text(json.dumps({"auths": {registry.host: {"username": "ci", "password": "expired"}}}))
+    async with stage(registries=[registry.host], credentials_file=secret) as pool:
+        assert await names(pool, program, image) is Reason.SOURCE_UNAVAILABLE
+        status = pool.explain(ids_of(program))
+        assert "refused our credentials" in status.detail and "expired" not in str(status)
+
+        secret.write_text(json.dumps({"auths": {registry.host: {"auth": AUTH}}}))
+        await until_named(pool, program, image)
+
+
+async def test_a_registry_with_a_private_authority_is_trusted_only_with_its_certificate(
+    stage, fronts, program, tmp_path
+):
+    authority, tls = Authority(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(authority.cert_file, authority.key_file)
+    host = fronts(tls=tls).host
+    async with stage(registries=[host]) as pool:
+        assert await names(pool, program, f"{host}/team/app:1") is Reason.SOURCE_UNAVAILABLE
+        assert "set tls.ca_file" in pool.explain(ids_of(program)).detail
+    async with stage(registries=[host], tls={"ca_file": authority.ca_file}) as pool:
+        assert await names(pool, program, f"{host}/team/app:1") == WITH_INLINES
+
+
+async def test_a_layer_that_is_not_what_its_digest_says_gives_no_name(stage, push, front, program):
+    genuine = layer(program.full)
+    image = push(genuine)
+    front.intercept = lambda request: (
+        digest_of(genuine) in request.path and (200, genuine[:4] + b"time" + genuine[8:], {})
+    )
+    async with stage() as pool:
+        assert await names(pool, program, image) is Reason.SOURCE_UNAVAILABLE
+        assert "does not match its digest" in pool.explain(ids_of(program)).detail
+
+
+async def test_limits_leave_out_what_is_too_large_until_they_are_raised(
+    stage, push, front, program, other_program, monkeypatch
+):
+    image = push(layer(large=program.full.read_bytes() + bytes(1 << 20), small=other_program.full.read_bytes()))
+    async with stage(max_layer_bytes=100) as pool:
+        assert await names(pool, program, image) is Reason.TOO_LARGE
+        assert "max_layer_bytes" in pool.explain(ids_of(program)).detail and front.pulls() == 0
+    with monkeypatch.context() as patch:
+        patch.setattr("symbolizer.sources.image.layers.MOST_FILES_IN_A_LAYER", 1)
+        async with stage(cache="other") as pool:
+            assert await names(pool, other_program, image) is Reason.TOO_LARGE
+    async with stage(max_disk_bytes="1MiB") as pool:
+        assert await names(pool, program, image) is Reason.TOO_LARGE
+        assert "max_disk_bytes" in pool.explain(ids_of(program)).detail
+        assert await names(pool, other_program, image) == WITH_INLINES
+    async with stage() as pool:
+        assert await names(pool, program, image) == WITH_INLINES
+
+
+async def test_pulled_files_stay_within_max_disk_bytes(stage, push, program, tmp_path):
+    for at in range(4):
+        async with stage(max_disk_bytes="1MiB") as pool:
+            image = push(layer(large=program.full.read_bytes() + bytes([at]) * 200_000), tag=str(at))
+            await names(pool, program, image, ids=ExecutableId(f"{at:040x}"))
+
+    kept = [path.stat().st_size for path in (tmp_path / "cache" / "images").rglob("*") if path.is_file()]
+    assert 200_000 < sum(kept) <= 1 << 19
+
+
+async def test_copies_in_a_store_spare_other_replicas_the_pull(stage, push, front, program, other_program, tmp_path):
+    (store := tmp_path / "store").mkdir()
+    image, copy_to = push(layer(program.stripped, program.debug, other_program.full)), {"url": store.as_uri()}
+    async with stage(copy_to=copy_to) as pool:
+        await names(pool, program, image)
+    assert stored_files(store) == digests(program.stripped, program.debug, other_program.full)
+    assert await names_in(store.as_uri(), program) == WITH_INLINES
+
+    async with stage(cache="second", copy_to=copy_to) as pool:
+        assert await names(pool, other_program, image) == WITH_INLINES
+    assert front.pulls() == 1
+
+
+@pytest.mark.parametrize("is_same_layer", [True, False])
+async def test_a_copy_that_is_met_again_counts_as_seen(stage, push, program, other_program, tmp_path, is_same_layer):
+    (store := tmp_path / "store").mkdir()
+    image, copy_to = push(layer(program.full)), {"url": store.as_uri()}
+    async with stage(copy_to=copy_to) as pool:
+        await names(pool, program, image)
+    assert not (store / "seen").exists()
+
+    async with stage(cache="second", copy_to=copy_to) as pool:
+        await names(pool, program, image if is_same_layer else push(layer(program.full, other_program.debug)))
+    assert {path.name for path in (store / "seen").iterdir()} == digests(program.full)
+
+
+async def test_a_store_that_is_down_costs_no_name(stage, push, program, tmp_path):
+    async with stage(copy_to={"url": (tmp_path / "unmounted").as_uri()}) as pool:
+        assert await names(pool, program, push(layer(program.full))) == WITH_INLINES
