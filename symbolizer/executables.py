@@ -1,5 +1,7 @@
 """An executable's ids, and what a child process learns from one of its files."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,6 +10,19 @@ from symbolizer.reasons import Quality
 
 # Bazel gives every Go program this Go id, and so one GNU id too.
 REDACTED = "redacted"
+# Go's toolchain joins two to four hashes. Any other Go id was chosen with `-ldflags=-buildid=...`.
+_COMPUTED_GO_ID = re.compile(r"[\w-]{20}(?:/[\w-]{20}){1,3}", re.ASCII)
+
+
+def _gnu_ids_derived_from(go: str) -> tuple[str, str]:
+    """What `-B gobuildid` writes: a SHA-256 with its first byte inverted or, before Go 1.24, with all inverted."""
+    digest = hashlib.sha256(go.encode(errors="replace")).digest()[:20]
+    inverted = bytes(byte ^ 0xFF for byte in digest)
+    return (inverted[:1] + digest[1:]).hex(), inverted.hex()
+
+
+# These are known even where the Go id itself is not at hand.
+_COMMON_GNU_IDS = frozenset(gnu for go in (REDACTED, "none") for gnu in _gnu_ids_derived_from(go))
 
 
 class ExecutableId(NamedTuple):
@@ -24,6 +39,12 @@ class ExecutableId(NamedTuple):
     def of(cls, gnu: str = "", go: str = "", htlhash: str = "") -> "ExecutableId":
         """Folds the hexadecimal ids to lower case. A Go id is case-sensitive."""
         return cls(gnu.lower(), go, htlhash.lower())
+
+    def identifying(self) -> "ExecutableId":
+        """Without a Go id that was set by hand and the GNU id derived from it: other releases have those too."""
+        is_set_by_hand = bool(self.go) and not _COMPUTED_GO_ID.fullmatch(self.go)
+        is_derived = self.gnu in _COMMON_GNU_IDS or (is_set_by_hand and self.gnu in _gnu_ids_derived_from(self.go))
+        return ExecutableId("" if is_derived else self.gnu, "" if is_set_by_hand else self.go, self.htlhash)
 
 
 class Role(StrEnum):
@@ -50,6 +71,9 @@ class FileFacts:
     debuglink_crc: int | None = None  # the checksum in `.gnu_debuglink`, if it has no build id
     crc: int | None = None  # the CRC-32 of the whole file, if it has a symbol table or DWARF, and no build id
     is_extract: bool = False  # cut down by an agent, without its segments: a whole file is always better
+    # The share of the program's own code that has lines, from 0 to 1. None if it was never measured, as in a store's
+    # older records: `quality` may then claim lines for a mere trace of DWARF.
+    line_share: float | None = None
 
 
 class Defect(StrEnum):

@@ -22,6 +22,10 @@ def out_of_memory(max_memory: int) -> str:
     return f"Indexing needs more than its limit of {max_memory / 2**20:,.0f} MiB of memory."
 
 
+# The share of a program's own code that must have lines before a file or an index is said to offer them.
+LEAST_LINE_SHARE = 0.5
+
+
 class Quality(IntEnum):
     """What a file or an index offers. Greater is better."""
 

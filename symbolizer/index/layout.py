@@ -14,7 +14,7 @@ from symbolizer.executables import ExecutableId
 from symbolizer.reasons import Quality
 
 # Raise this whenever the layout changes or the builder would give another answer: indexes are keyed by it.
-BUILDER_VERSION = 3
+BUILDER_VERSION = 4
 MAGIC = b"OTLPSYMX"
 
 # Magic, builder version, CRC-32 of what follows the header, the counts of rows, callers, functions and unwind
@@ -70,6 +70,8 @@ class Image:
     # is mapped, and `segments` can only confirm ELF addresses.
     loads: tuple[Load, ...] = ()
     kernel_base: int | None = None  # what a kernel frame's address counts from; None unless a vmlinux or a module
+    line_share: float | None = None  # of the program's own code, the share that has lines, from 0 to 1
+    memory_for_lines: int | None = None  # about how many bytes a build needs, if DWARF was left out for lack of memory
 
     def to_json(self) -> bytes:
         return json.dumps(vars(self)).encode()
@@ -87,4 +89,6 @@ class Image:
             tuple(map(str, fields["notes"])),
             tuple(Load(*map(int, load)) for load in fields["loads"]),
             None if fields["kernel_base"] is None else int(fields["kernel_base"]) % 2**64,
+            None if fields["line_share"] is None else float(fields["line_share"]),
+            None if fields["memory_for_lines"] is None else int(fields["memory_for_lines"]),
         )

@@ -12,6 +12,12 @@ def ceph_mon_debug_file():
     return max(files, key=lambda path: path.stat().st_size)
 
 
+def ceph_osd_debug_file():
+    """515 MB of the DWARF that is read, compressed."""
+    files = _unpacked("ceph-osd", lambda: "ceph-osd-dbg", "./usr/lib/debug/*").rglob("*.debug")
+    return max(files, key=lambda path: path.stat().st_size)
+
+
 def kernel_debug_file():
     """A `vmlinux` with about 220 MB of DWARF."""
     return next(_kernel_files().rglob("vmlinux-*"))
