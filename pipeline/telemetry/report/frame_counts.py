@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from pipeline.telemetry.metrics import FRAMES, KERNEL_FRAMES, UNSUPPORTED_BATCHES
@@ -62,7 +62,10 @@ class FrameCounts:
         with self._lock:
             self._entries_of(batch, examples)
 
-    def count(self, batch: Batch, handles: Handles, answers: Answers) -> None:
+    def hold(self, batch: Batch, pending: Collection[ExecutableId], tenant: str = "") -> None:
+        self.introduce(batch)
+
+    def count(self, batch: Batch, handles: Handles, answers: Answers, tenant: str = "") -> None:
         examples, now = self._examples_of_new(batch), self._clock()
         counts = count_outcomes(batch, answers)
         misses = [Reason.NO_BUILD_ID, *(named_or_reason(handles[ids]) for ids in batch.executables)]
