@@ -16,7 +16,7 @@ from symbolizer.executables import Defect, ExecutableId, Role, Unusable
 from symbolizer.index.reader import Index
 from symbolizer.pool.pool import Pool
 from symbolizer.reasons import NoSymbols, Reason
-from symbolizer.sources.base import Findings, NewFile, Offer, Source
+from symbolizer.sources.base import Downloads, Findings, Offer, Source
 from symbolizer.sources.directory import DirectorySource
 from symbolizer.sources.hints import NO_HINTS, Hints
 from symbolizer.sources.tree import Signature, signature_of
@@ -52,7 +52,7 @@ class FileSource(Source):
         facts = replace(facts, ids=facts.ids._replace(htlhash=sha256))
         return cls(Offer(facts, location, status.st_size, sha256), signature)
 
-    async def find(self, ids: ExecutableId, new_file: NewFile, hints: Hints = NO_HINTS) -> Findings:
+    async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
         return [self._offer]
 
     async def still_holds(self, offer: Offer) -> bool:

@@ -3,6 +3,7 @@
 It reads the samples, so it is only for executables that are new or lack symbols.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from symbolizer.sources.hints import Hints
 
 _LONGEST_VALUE, _LONGEST_IMAGE = 256, 512
 _MOST_FILE_NAMES, _MOST_IMAGES, _MOST_ITEMS = 8, 32, 8
+_TAG_OR_DIGEST = re.compile(r"(:[^:/@]*)?(@.*)?$")
 
 
 class Described:
@@ -101,7 +103,12 @@ def _describe(resource: Described) -> Example:
 def _images(resource: Described) -> list[str]:
     """A tag may have moved since the container started, so it counts only where there is no digest."""
     digests = resource.texts(b"container.image.repo_digests", _LONGEST_IMAGE)
-    return digests or list(filter(None, [_tagged_image(resource, _LONGEST_IMAGE)]))
+    if not (tagged := _tagged_image(resource, _LONGEST_IMAGE)):
+        return digests
+    # containerd may report a digest under another repository that holds the same image.
+    repository = _TAG_OR_DIGEST.sub("", tagged)
+    own = (f"{repository}@{name.partition('@')[2]}" for name in digests if "@" in name)
+    return [*digests, *own] or [tagged]
 
 
 def _tagged_image(resource: Described, longest: int) -> str:

@@ -71,7 +71,7 @@ class Acquisition:
         self._builder, self._cache, self._settings = services.builder, services.context.cache, services.settings
         self._earlier = current.reference if current else None
         self._files = Files(services.context, work)
-        self._search = Search(self._wanted, services.sources, self._files.new_download, work)
+        self._search = Search(self._wanted, services.sources, self._files, work)
         self._sources, self._work = {source.name: source for source in services.sources}, work
         self._is_unconfirmed = False  # a store could not say whether the index's files are still in it
 

@@ -19,7 +19,7 @@ from symbolizer.common.backoff import backoff
 from symbolizer.executables import ExecutableId
 from symbolizer.reasons import Reason, SourceUnavailable
 from symbolizer.settings import Settings
-from symbolizer.sources.base import Findings, NewFile, Offer, PartlyAnswered, Rejection, Source
+from symbolizer.sources.base import Downloads, Findings, Offer, PartlyAnswered, Rejection, Source
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -93,10 +93,10 @@ class GuardedSource:
         self._answers: TLRUCache[Hashable, Answer] = TLRUCache(_MOST_REMEMBERED, lambda _, answer, __: answer.expires)
         self._changed_at: LRUCache[str, float] = LRUCache(4 * _MOST_REMEMBERED)
 
-    async def find(self, ids: ExecutableId, new_file: NewFile, work: Work) -> Answer:
+    async def find(self, ids: ExecutableId, downloads: Downloads, work: Work) -> Answer:
         hints = work.hints
         question = (ids, hints.file_names, hints.images) if self.source.uses_hints else ids
-        return await self._ask(question, ids, lambda: self.source.find(ids, new_file, hints), work)
+        return await self._ask(question, ids, lambda: self.source.find(ids, downloads, hints), work)
 
     async def find_split(self, units: Collection[str], owner: ExecutableId, work: Work) -> Answer:
         if type(self.source).find_split is Source.find_split:

@@ -34,8 +34,11 @@ class Files:
         self._scratch.append(self._context.cache.new_file())
         return self._scratch[-1]
 
-    def new_download(self) -> Path:
+    def began(self) -> None:
         self.work.is_downloading = True
+
+    def __call__(self) -> Path:
+        self.began()
         return self.new_file()
 
     async def clear(self) -> None:

@@ -10,7 +10,7 @@ from symbolizer.acquire.matching import Ambiguous, Rank
 from symbolizer.acquire.work import Work
 from symbolizer.executables import REDACTED, ExecutableId, FileFacts, Role
 from symbolizer.reasons import Reason, SourceUnavailable
-from symbolizer.sources.base import Findings, NewFile, Offer, Rejection
+from symbolizer.sources.base import Downloads, Findings, Offer, Rejection
 from symbolizer.store.layout import spell_crc
 
 _NO_MATCH = "not asked: it is not for this executable's file name or image"
@@ -29,8 +29,10 @@ class Candidate(NamedTuple):
 class Search:
     """One pass over the sources. It also keeps what an operator would want to know of that pass."""
 
-    def __init__(self, wanted: ExecutableId, sources: Sequence[GuardedSource], new_file: NewFile, work: Work) -> None:
-        self.wanted, self.new_file, self._work = wanted, new_file, work
+    def __init__(
+        self, wanted: ExecutableId, sources: Sequence[GuardedSource], downloads: Downloads, work: Work
+    ) -> None:
+        self.wanted, self.downloads, self._work = wanted, downloads, work
         self.reference: FileFacts | None = None
         self.answers = {source.name: _NO_MATCH for source in sources if not source.source.may_ask(work.hints)}
         self.problems: list[Rejection] = []
@@ -67,7 +69,7 @@ class Search:
         self.watched.add(gnu)
         for source in self._sources:
             if any(source.source.understood(ids)) and source not in self._unavailable:
-                for found in await self._offers(source, source.find(ids, self.new_file, self._work)):
+                for found in await self._offers(source, source.find(ids, self.downloads, self._work)):
                     if found.offer.facts.ids.gnu == gnu and self._may_use(found):
                         return found
         return None
@@ -123,7 +125,7 @@ class Search:
             if not any(ids):
                 self.answers[source.name] = "not asked: it cannot look up this kind of id"
                 continue
-            offers = await self._offers(source, source.find(ids, self.new_file, self._work), is_main=True)
+            offers = await self._offers(source, source.find(ids, self.downloads, self._work), is_main=True)
             self._keep(offers)
             return True
         return await self._ask_by_checksum(local_only)

@@ -25,6 +25,9 @@ class ExecutableStatus:
     detail: str  # what is missing or wrong, for an operator; it may quote file names
     answers: Mapping[str, str]  # each source that was asked, and its last answer
     next_try: float | None  # Unix time; None when only a change in a directory could help, or nothing is lacking
+    rivals: tuple[str, ...] = ()  # a sentence for each other file that claims its id and is not used
+    line_share: float | None = None  # how much of its own code the index has lines for
+    memory_for_lines: int | None = None  # bytes; set when its DWARF was left out for lack of memory
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,29 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from symbolizer.cache.disk import DiskCache
 from symbolizer.executables import ExecutableId, FileFacts, Unusable
 from symbolizer.reasons import Reason, SourceUnavailable
 from symbolizer.sources.hints import NO_HINTS
 from symbolizer.sources.hints import Hints as Hints
+from symbolizer.store.origin import Origin
 
 # Gives an unused path on the cache's disk. The file is removed when work on this executable ends.
-# Call it only when a file is about to arrive: deferred records then wait for that file.
 NewFile = Callable[[], Path]
+
+
+class Downloads(Protocol):
+    """For a source that must download a file to know what it is."""
+
+    def new_file(self) -> Path:
+        """As `NewFile`."""
+
+    def began(self) -> None:
+        """A file with the wanted id is arriving, so deferred records wait for it, even after a known miss."""
+
+    def __call__(self) -> Path: ...
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,8 @@ class Offer:
     revision: str = ""  # changes with the content, for a source that gives no `sha256`
     needs_split: tuple[str, ...] | None = None  # its split units; None when the file must be fetched to find out
     downloaded: Path | None = None  # where `find` left it, if it had to download the file to know it
-    record: str = ""  # for `was_removed`, if the file's removal must end its names
+    record: str = ""  # what `was_removed` and `mark_used` are given for this file, if the source has a use for them
+    origin: Origin = Origin.OPERATOR
 
 
 @dataclass(frozen=True)
@@ -88,17 +101,21 @@ class Source(ABC):
         return True
 
     @abstractmethod
-    async def find(self, ids: ExecutableId, new_file: NewFile, hints: Hints = NO_HINTS) -> Findings:
-        """Every file held under any of these ids. A dwz file is asked for by its own GNU id.
+    async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
+        """Every file held under any of these ids.
 
         The GNU id and the htlhash are lower-case hexadecimal or empty. The Go id is any short text.
         """
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId) -> Findings:
+    async def find_dwz(self, gnu: str, owner: ExecutableId, downloads: Downloads, hints: Hints) -> Findings:
+        """The dwz file with this GNU id, which the debug file of the executable `owner` refers to."""
+        return await self.find(ExecutableId(gnu), downloads, hints)
+
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
         """The .dwo and .dwp files that may hold these units of the executable `owner`."""
         return ()
 
-    async def find_linked(self, crc: str) -> Findings:
+    async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
         """The files without a build id that have this checksum, as `spell_crc` writes it."""
         return ()
 
@@ -114,9 +131,19 @@ class Source(ABC):
         """Whether the file of an offer with this `record` was taken out, so that its index must be used no more."""
         return False
 
+    def mark_used(self, records: Collection[str]) -> None:  # noqa: B027
+        """Indexes made from the files with these `record`s are in use. It is called often, and must not block."""
+
     async def fetch_index(self, key: str, destination: Path) -> bool:
         """Downloads a finished index, if there is one. `key` is 64 hex digits. The pool checks what arrives."""
         return False
 
     async def publish_index(self, key: str, index: Path) -> None:  # noqa: B027
         """Shares an index that was built here, replacing any under this key."""
+
+    async def read_sightings(self) -> list[bytes]:
+        """The snapshots that replicas have shared of when they first saw each missing executable."""
+        return []
+
+    async def write_sightings(self, snapshot: bytes) -> None:  # noqa: B027
+        """Replaces this replica's snapshot, at least once an hour. Called only with `takes_indexes`."""

@@ -13,7 +13,7 @@ from symbolizer.common.events import wait_for
 from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import Defect, ExecutableId, FileFacts, Unusable
 from symbolizer.reasons import Reason, SourceUnavailable
-from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceContext
+from symbolizer.sources.base import Downloads, Findings, Offer, Rejection, Source, SourceContext
 from symbolizer.sources.catalog import Catalog, Listing
 from symbolizer.sources.hints import NO_HINTS, Hints
 from symbolizer.sources.tree import Signature, Tree, signature_of, size_of
@@ -58,13 +58,13 @@ class DirectorySource(Source):
         await asyncio.wait([self._watcher])
         await self._save()
 
-    async def find(self, ids: ExecutableId, new_file: NewFile, hints: Hints = NO_HINTS) -> Findings:
+    async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
         return await self._find(ids)
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId) -> Findings:
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
         return await self._find(units)
 
-    async def find_linked(self, crc: str) -> Findings:
+    async def find_linked(self, crc: str, owner: ExecutableId | None = None, hints: Hints = NO_HINTS) -> Findings:
         return await self._find([crc])
 
     async def still_holds(self, offer: Offer) -> bool:
