@@ -28,6 +28,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "zlib": zlib.decompressobj,
     "zstd": partial(zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 31}),
     "xz": partial(lzma.LZMADecompressor, memlimit=1 << 28),
+    "lzma": partial(lzma.LZMADecompressor, lzma.FORMAT_ALONE, memlimit=1 << 28),
     "bzip2": bz2.BZ2Decompressor,
     "lz4": lz4.frame.LZ4FrameDecompressor,
 }

@@ -1,19 +1,30 @@
 """What our HTTP clients share."""
 
 import base64
+import hashlib
 import ipaddress
 import re
 import time
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 USER_AGENT = "otlp-symbolizer"
+REDIRECTS, MOST_REDIRECTS = (301, 302, 303, 307, 308), 5
 
 
 def basic_authorization(user: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def public_name(url: str) -> str:
+    """For logs and labels. A path may hold a token, so only a short hash of it tells two addresses apart."""
+    parts = urlsplit(url)
+    path = parts.path.strip("/")
+    hidden = f"/[path-{hashlib.sha256(path.encode()).hexdigest()[:6]}]" if path else ""
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{hidden}"
 
 
 def is_loopback(host: str | None) -> bool:

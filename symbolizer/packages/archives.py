@@ -24,13 +24,22 @@ _LONGEST_ZIP_DIRECTORY = 32 << 20  # about 300,000 members, which zipfile keeps 
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, NotImplementedError, struct.error, OverflowError)
 
 
-def tar_members(stream: Any, budget: Budget) -> Members:
-    with tarfile.open(fileobj=stream, mode="r|", tarinfo=StrictTarInfo, bufsize=1 << 16) as archive:
-        while member := archive.next():
+def tar_members(stream: Stream, budget: Budget) -> Members:
+    counted: Any = Metered(stream)
+    with tarfile.open(fileobj=counted, mode="r|", tarinfo=StrictTarInfo, bufsize=1 << 16) as archive:
+        member = archive.next()
+        while member:
             archive.members.clear()  # type: ignore[attr-defined]
             if member.isreg() and (content := archive.extractfile(member)):
                 # The holes of a sparse member are read from nowhere, so they too must be paid for.
                 yield member.name, Metered(content, budget.spend) if member.issparse() else content
+            end_of_data, end_of_padding = member.offset_data + member.size, archive.offset
+            try:
+                member = archive.next()
+            except tarfile.ReadError:
+                if end_of_data <= counted.bytes_read < end_of_padding:
+                    return  # some image builders stop after the last file's last byte, and runtimes accept that
+                raise
 
 
 def deb_payload(stream: Stream) -> Stream:

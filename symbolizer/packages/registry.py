@@ -5,6 +5,7 @@ import re
 import ssl
 import time
 import urllib.request
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http.client import HTTPException, HTTPResponse
 from itertools import islice
@@ -13,14 +14,12 @@ from urllib.parse import urlencode, urljoin, urlsplit
 
 from symbolizer.common.backoff import backoff
 from symbolizer.common.errors import causes, describe, speaks_no_tls
-from symbolizer.common.http import USER_AGENT, is_loopback, retry_after
-from symbolizer.packages.credentials import Login, NoSuchImage, RegistryError, find_login
+from symbolizer.common.http import MOST_REDIRECTS, REDIRECTS, USER_AGENT, is_loopback, retry_after
+from symbolizer.packages.credentials import Login, find_logins
+from symbolizer.packages.downloads import SILENCE_SECONDS, DownloadError, Unobtainable, new_opener, origin_of
 from symbolizer.packages.references import DOCKER_HUB, Reference, canonical_host
 
 _REPOSITORY_IN_PATH = re.compile(r"/v2/(.+)/(?:manifests|blobs)/")
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 5
-_SILENCE_SECONDS = 60
 _RETRIES = 2
 # We sit out a `Retry-After` up to the first. Beyond it requests fail without being sent, for up to the second.
 _LONGEST_WAIT_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 6 * 3600
@@ -40,7 +39,11 @@ class Access:
     not_before: dict[str, float] = field(default_factory=dict)  # by host, on the monotonic clock
 
 
-class _Refusal(Exception):
+class Refused(Unobtainable):
+    """The registry answered 401 or 403. Other credentials might do."""
+
+
+class _ErrorAnswer(Exception):
     """An answer that is neither the content nor a redirect."""
 
     def __init__(self, response: HTTPResponse, host: str, is_of_a_token: bool = False) -> None:
@@ -58,26 +61,19 @@ class Repository:
         self._authorizations: dict[str, str] = {}  # by origin
         self._hosts_with_a_login: set[str] = set()
         self._last_asked = reference.host  # a firewall may let us reach the registry, and not where it sends us
-        self._opener = urllib.request.OpenerDirector()  # with no handler for file: or ftp:, where a redirect might lead
-        for handler in (
-            urllib.request.ProxyHandler(),
-            urllib.request.UnknownHandler(),
-            urllib.request.HTTPHandler(),
-            urllib.request.HTTPSHandler(context=access.tls),
-        ):
-            self._opener.add_handler(handler)
+        self._opener = new_opener(access.tls)
 
     def get(self, path: str, accept: str = "*/*") -> HTTPResponse:
-        """`path` is `manifests/...` or `blobs/...`. Raises RegistryError."""
+        """`path` is `manifests/...` or `blobs/...`. Raises DownloadError."""
         waits = islice(backoff(0.5, 2.0, multiplier=4), _RETRIES)
         while True:
             self._wait_if_asked_to()
             try:
                 return self._follow(f"{self._scheme}://{self._host}/v2/{self.reference.repository}/{path}", accept)
-            except _Refusal as refusal:
-                if refusal.wait:
-                    self._access.not_before[self._host] = time.monotonic() + min(refusal.wait, _LONGEST_PAUSE_SECONDS)
-                is_passing, error = refusal.status == 429 or refusal.status >= 500, self._explain_refusal(refusal)
+            except _ErrorAnswer as answered:
+                if answered.wait:
+                    self._access.not_before[self._host] = time.monotonic() + min(answered.wait, _LONGEST_PAUSE_SECONDS)
+                is_passing, error = answered.status == 429 or answered.status >= 500, self._explain_answer(answered)
             except (OSError, HTTPException, ValueError) as failure:
                 cause = list(causes(failure))[-1]
                 hostname = urlsplit(f"//{self._host}").hostname
@@ -93,27 +89,39 @@ class Repository:
         wait = self._access.not_before.get(self._host, 0.0) - time.monotonic()
         if wait > _LONGEST_WAIT_SECONDS:
             until = time.strftime("%H:%M UTC", time.gmtime(time.time() + wait))
-            raise RegistryError(f"{self.reference.host} limits our requests, and asked us to wait until {until}")
+            raise DownloadError(f"{self.reference.host} limits our requests, and asked us to wait until {until}")
         time.sleep(max(wait, 0))
 
     def _follow(self, url: str, accept: str) -> HTTPResponse:
-        for redirects in range(_MOST_REDIRECTS + 1):
+        for redirects in range(MOST_REDIRECTS + 1):
             response = self._open_authorized(url, accept, is_redirected=redirects > 0)
             if response.status == 200:
                 return response
             url = _redirected(url, response)
-        raise RegistryError(f"{self.reference.host} redirects more than {_MOST_REDIRECTS} times")
+        raise DownloadError(f"{self.reference.host} redirects more than {MOST_REDIRECTS} times")
 
     def _open_authorized(self, url: str, accept: str, is_redirected: bool) -> HTTPResponse:
         """A redirect is first tried without a login, even on the same server: a signed URL refuses to have one too."""
-        held = self._authorizations.get(_origin(url), "")
+        held = self._authorizations.get(origin_of(url), "")
         response = self._open(url, "" if is_redirected else held, accept)
         if is_redirected and held and response.status in (401, 403, 404):
             response = self._open(url, held, accept)
-        if response.status == 401 and self._is_secure(url):  # also when a token has expired
-            self._authorizations[_origin(url)] = fresh = self._answer(url, response.headers.get("WWW-Authenticate", ""))
-            response = self._open(url, fresh, accept)
-        return response
+        if response.status != 401 or not self._is_secure(url):  # a token that has expired gives 401 too
+            return response
+        challenge, in_path = response.headers.get("WWW-Authenticate", ""), _REPOSITORY_IN_PATH.match(urlsplit(url).path)
+        host, repository = _host_of(url), in_path[1] if in_path else self.reference.repository
+        if logins := find_logins(host, repository, self._access.credentials_file):
+            self._hosts_with_a_login.add(host)
+
+        def open_with(login: Login | None) -> HTTPResponse:
+            self._authorizations[origin_of(url)] = fresh = self._answer(host, repository, challenge, login)
+            return self._open(url, fresh, accept)
+
+        for login in logins[:-1]:  # as the kubelet does, so that a stale entry does not hide a good one
+            with suppress(_ErrorAnswer):
+                if (response := open_with(login)).status not in (401, 403):
+                    return response
+        return open_with(logins[-1] if logins else None)
 
     def _open(self, url: str, authorization: str, accept: str = "*/*", form: bytes | None = None) -> HTTPResponse:
         """Only an answer of 200 is left open."""
@@ -121,7 +129,7 @@ class Repository:
         if authorization:
             request.add_header("Authorization", authorization)
         self._last_asked = _host_of(url)
-        response: HTTPResponse = self._opener.open(request, timeout=_SILENCE_SECONDS)
+        response: HTTPResponse = self._opener.open(request, timeout=SILENCE_SECONDS)
         if response.status != 200:
             response.close()
         return response
@@ -130,17 +138,13 @@ class Repository:
         """No less so than the registry itself."""
         return urlsplit(url).scheme in ("https", self._scheme)
 
-    def _answer(self, url: str, challenge: str) -> str:
-        """The `Authorization` for the server of `url`."""
-        host, in_path = _host_of(url), _REPOSITORY_IN_PATH.match(urlsplit(url).path)
-        repository = in_path[1] if in_path else self.reference.repository
-        if login := find_login(host, repository, self._access.credentials_file):
-            self._hosts_with_a_login.add(host)
+    def _answer(self, host: str, repository: str, challenge: str, login: Login | None) -> str:
+        """The `Authorization` that meets the challenge of `host`."""
         if not challenge.lower().startswith("bearer"):
             return login.basic if login and not login.is_identity_token else ""
         fields = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
         if not self._is_secure(realm := fields.get("realm", "")):
-            raise RegistryError(f"{host} names no secure address to get a token from")
+            raise DownloadError(f"{host} names no secure address to get a token from")
         query = {"service": fields.get("service", ""), "scope": fields.get("scope", f"repository:{repository}:pull")}
         return f"Bearer {self._fetch_token(host, realm, query, login)}"
 
@@ -151,36 +155,32 @@ class Repository:
         else:
             url = f"{realm}{'&' if '?' in realm else '?'}{urlencode(query)}"
             basic, form = login.basic if login else "", None
-        for _ in range(_MOST_REDIRECTS + 1):
-            is_the_realm = _origin(url) == _origin(realm)
+        for _ in range(MOST_REDIRECTS + 1):
+            is_the_realm = origin_of(url) == origin_of(realm)
             response = self._open(url, basic, form=form) if is_the_realm else self._open(url, "")
-            if response.status not in _REDIRECTS:
+            if response.status not in REDIRECTS:
                 break
             url = _redirected(url, response)
         if response.status != 200:
-            raise _Refusal(response, host, is_of_a_token=True)
+            raise _ErrorAnswer(response, host, is_of_a_token=True)
         with response:
             answer = json.loads(response.read(_LONGEST_TOKEN_ANSWER))
         if not isinstance(answer, dict) or not (token := answer.get("token") or answer.get("access_token")):
-            raise RegistryError(f"the token service of {host} gave no token")
+            raise DownloadError(f"the token service of {host} gave no token")
         return str(token)
 
-    def _explain_refusal(self, refusal: _Refusal) -> RegistryError:
-        host, status = refusal.host, refusal.status
-        if status == 404 and not refusal.is_of_a_token:
-            return NoSuchImage(f"{host} has no such image")
+    def _explain_answer(self, answered: _ErrorAnswer) -> DownloadError:
+        host, status = answered.host, answered.status
+        if status == 404 and not answered.is_of_a_token:
+            return Unobtainable(f"{host} has no such image")
         if status not in (401, 403):
-            return RegistryError(f"{host} answered {status}")
-        # Docker Hub gives a token for a repository that does not exist, and then denies it. A digest was pulled once.
-        got_a_token = any(held.startswith("Bearer") for held in self._authorizations.values())
-        may_not_exist = got_a_token and not refusal.is_of_a_token and not self.reference.is_pinned
-        kind = NoSuchImage if may_not_exist else RegistryError
+            return DownloadError(f"{host} answered {status}")
         if host in self._hosts_with_a_login:
-            return kind(f"{host} refused our credentials for it ({status})")
+            return Refused(f"{host} refused our credentials for it ({status})")
         advice = self._access.login_advice.format(host=host)
-        return kind(f"{host} wants credentials for it, or has no such image: {advice}")
+        return Refused(f"{host} wants credentials for it, or has no such image: {advice}")
 
-    def _explain(self, cause: BaseException) -> RegistryError:
+    def _explain(self, cause: BaseException) -> DownloadError:
         host = self._last_asked
         if isinstance(cause, ssl.SSLCertVerificationError):
             said = f"the certificate of {host} is not trusted ({cause.verify_message}): {self._access.authority_advice}"
@@ -190,19 +190,15 @@ class Repository:
             said = f"cannot reach {host}: {describe(cause)}"
         else:
             said = f"{host} gave an answer that is not a registry's"
-        return RegistryError(said)
+        return DownloadError(said)
 
 
 def _redirected(url: str, response: HTTPResponse) -> str:
-    if response.status not in _REDIRECTS or not (location := response.headers.get("Location")):
-        raise _Refusal(response, _host_of(url))
+    if response.status not in REDIRECTS or not (location := response.headers.get("Location")):
+        raise _ErrorAnswer(response, _host_of(url))
     return urljoin(url, location)
 
 
 def _host_of(url: str) -> str:
     """As a login is filed. A redirect's URL may hold a password, which is left out."""
     return canonical_host(urlsplit(url).netloc.rpartition("@")[2])
-
-
-def _origin(url: str) -> str:
-    return f"{urlsplit(url).scheme}://{urlsplit(url).netloc.lower()}"

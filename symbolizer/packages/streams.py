@@ -10,6 +10,9 @@ CHUNK = 1 << 20
 # An input may unpack to this much, plus this many times its own size. Real layers and packages stay under 20 times.
 _FREE_BYTES = 1 << 30
 _MOST_EXPANSION = 200
+# `useradd` leaves gigabytes of zeros in `lastlog`. They are quick to skip, and gzip packs them up to 1,032 times.
+_ZEROS_FOR_A_BYTE = 32
+_ZEROS = bytes(CHUNK)
 _LONGEST_TAR_HEADER = 1 << 20
 
 
@@ -38,12 +41,18 @@ class Budget:
         if self._left < 0:
             raise UnpacksTooFar(f"it unpacks to more than {_MOST_EXPANSION} times its size")
 
+    def pay_for(self, piece: bytes) -> bytes:
+        """For what a decompressor gives. What is then written to disk is paid for again, in full."""
+        self.spend(len(piece) // _ZEROS_FOR_A_BYTE if _ZEROS.startswith(piece) else len(piece))
+        return piece
+
 
 class Metered:
     """A stream that reports the size of each read. Once broken it stays so, whoever caught the first error."""
 
-    def __init__(self, stream: Stream, report: Callable[[int], None]) -> None:
+    def __init__(self, stream: Stream, report: Callable[[int], None] = lambda _: None) -> None:
         self._stream, self._report = stream, report
+        self.bytes_read = 0
         self._error: Exception | None = None
 
     def read(self, size: int, /) -> bytes:
@@ -54,6 +63,7 @@ class Metered:
         except DAMAGE as error:
             self._error = error
             raise
+        self.bytes_read += len(data)
         self._report(len(data))
         return data
 
@@ -87,6 +97,11 @@ class Slice:
 
 class StrictTarInfo(tarfile.TarInfo):
     """tarfile takes a damaged header for the end of the archive, and reads a long name of any size into memory."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        is_end_marker = bool(buf) and not any(buf)  # which need not be a whole block
+        return super().frombuf(bytes(tarfile.BLOCKSIZE) if is_end_marker else buf, encoding, errors)
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:

@@ -25,6 +25,7 @@ _ZIP_AFTER_A_SCRIPT = (".jar", ".war", ".pex", ".pyz")
 _DEB = b"!<arch>\ndebian-binary"
 _RPM = b"\xed\xab\xee\xdb"
 _CPIO = re.compile(rb"07070[12X][0-9A-Fa-f]{8}")
+_LZMA = b"\x5d\0\0"  # only the usual settings, so it counts where nothing but an archive is expected
 _TAR_MAGIC_AT = 257
 _NOT_READ = {
     "a static library, which never runs": (b"!<arch>\n", b"!<thin>\n"),
@@ -141,6 +142,7 @@ class Unpacker:
         whole = streams.Joined(chunks)
         is_tar = head.startswith(b"ustar", _TAR_MAGIC_AT)
         is_zip = head.startswith(_ZIP) or (head.startswith(b"#!") and place.label.endswith(_ZIP_AFTER_A_SCRIPT))
+        codec = "lzma" if place.was_named and head.startswith(_LZMA) else codec_of(head)
         if is_tar and not place.is_in_a_layer:
             yield from self._read_members(place, archives.tar_members(whole, self._budget), place.level + 1)
         elif head.startswith(ELF_MAGIC):
@@ -159,8 +161,8 @@ class Unpacker:
             yield from self._read(replace(place, was_named=True, compressions=1), payload)
         elif _CPIO.match(head):
             yield from self._read_members(place, archives.cpio_members(whole), place.level + 1)
-        elif (codec := codec_of(head)) and place.compressions < _COMPRESSION_LEVELS:
-            inflated = Metered(streams.Joined(expand(codec, chunks)), self._budget.spend)
+        elif codec and place.compressions < _COMPRESSION_LEVELS:
+            inflated = Metered(streams.Joined(map(self._budget.pay_for, expand(codec, chunks))))
             inside = replace(place, compressions=place.compressions + 1)
             yield from _once_verified(self._read(inside, inflated), inflated)
         elif place.was_named:

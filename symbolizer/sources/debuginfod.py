@@ -13,15 +13,20 @@ from cachetools import TTLCache
 from yarl import URL
 
 from symbolizer.common.errors import describe
-from symbolizer.common.http import USER_AGENT, basic_authorization, proxy_from_environment
+from symbolizer.common.http import (
+    MOST_REDIRECTS,
+    REDIRECTS,
+    USER_AGENT,
+    basic_authorization,
+    proxy_from_environment,
+    public_name,
+)
 from symbolizer.common.threads import TRANSFERS, in_thread
 from symbolizer.executables import REDACTED, Defect, ExecutableId, Role, Unusable
 from symbolizer.reasons import Quality, Reason, SourceUnavailable
 from symbolizer.sources.base import Findings, NewFile, Offer, PartlyAnswered, Rejection, Source, SourceContext
 from symbolizer.sources.hints import NO_HINTS, Hints
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REDIRECTS = 5
 _LONGEST_DOWNLOAD_SECONDS = 900
 _CHUNK = 1 << 20
 # While a better file is looked for, the weak one that we have is downloaded again no more often than this.
@@ -58,7 +63,7 @@ class DebuginfodSource(Source):
         self._url, self._headers = parsed.with_user(None), dict(headers or {})
         if parsed.user is not None and "authorization" not in map(str.lower, self._headers):
             self._headers["Authorization"] = basic_authorization(parsed.user, parsed.password or "")
-        self.name = str(self._url.with_query(None).with_fragment(None)).rstrip("/")
+        self.name = public_name(str(self._url))
         self._tls, self._proxy, self._timeout = tls, proxy, timeout
         self._offers: TTLCache[str, Offer] = TTLCache(10_000, _OFFERS_LAST_SECONDS)
 
@@ -134,18 +139,18 @@ class DebuginfodSource(Source):
     async def _get(self, location: str, limit: int) -> aiohttp.ClientResponse:
         """Follows redirects itself, since aiohttp would carry our headers to another server."""
         url = (self._url / location).with_query(self._url.query)
-        for _ in range(_MOST_REDIRECTS + 1):
+        for _ in range(MOST_REDIRECTS + 1):
             is_ours = (url.scheme, url.host, url.port) == (self._url.scheme, self._url.host, self._url.port)
             headers = {"X-DEBUGINFOD-MAXSIZE": str(limit), **(self._headers if is_ours else {})}
             proxy = self._proxy or proxy_from_environment(url.scheme, url.host, url.port)
             response = await self._session.get(
                 url, headers=headers, ssl=self._tls or True, proxy=proxy, allow_redirects=False
             )
-            if response.status not in _REDIRECTS:
+            if response.status not in REDIRECTS:
                 return response
             response.close()
             url = _redirected(url, response.headers.get("Location", ""))
-        raise SourceUnavailable(f"it redirected more than {_MOST_REDIRECTS} times", retry_at_once=False)
+        raise SourceUnavailable(f"it redirected more than {MOST_REDIRECTS} times", retry_at_once=False)
 
 
 def _is_enough(offer: Offer) -> bool:

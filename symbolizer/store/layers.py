@@ -1,12 +1,13 @@
 """Which image layers a store holds the files of, so that nobody pulls them again. These keys may be deleted at will."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from symbolizer.index.layout import BUILDER_VERSION
+from symbolizer.reasons import SourceUnavailable
 from symbolizer.store import layout
 from symbolizer.store.client import Store, for_each
 
@@ -19,6 +20,34 @@ class LayerFile(BaseModel):
 
 class _Contents(BaseModel):
     files: list[LayerFile]
+
+
+class StoredManifests:
+    """Images' manifests by digest. The registry has them too, so after a failure the store is simply left alone."""
+
+    def __init__(self, store: Store, run: Callable[[Coroutine[Any, Any, Any]], Any]) -> None:
+        """`run` waits for a coroutine: these methods block."""
+        self._store, self._run = store, run
+        self._has_failed = False
+
+    def get(self, digest: str) -> bytes:
+        return self._unless_failing(self._read, digest) or b""
+
+    def put(self, digest: str, text: bytes) -> None:
+        self._unless_failing(lambda key: self._store.write(key, text), digest)
+
+    async def _read(self, key: str) -> bytes | None:
+        return (
+            await self._store.read(key) if 0 < (await self._store.size(key) or 0) <= layout.MAX_RECORD_BYTES else None
+        )
+
+    def _unless_failing(self, request: Callable[[str], Coroutine[Any, Any, Any]], digest: str) -> Any:
+        if not self._has_failed:
+            try:
+                return self._run(request(f"layers/manifests/{digest.removeprefix('sha256:')}"))
+            except SourceUnavailable:
+                self._has_failed = True
+        return None
 
 
 def layer_key(digest: str) -> str:

@@ -21,8 +21,8 @@ from symbolizer.cache.disk import DiskCache, Kind, key_of, mark_used, sha256_of
 from symbolizer.common.backoff import backoff
 from symbolizer.common.threads import FILES, TRANSFERS, in_own_thread, in_thread
 from symbolizer.executables import FileFacts
-from symbolizer.packages.credentials import RegistryError
-from symbolizer.packages.images import Layer, Variant, read_variants
+from symbolizer.packages.downloads import Blob, DownloadError
+from symbolizer.packages.images import Variant, read_variants
 from symbolizer.packages.references import Reference
 from symbolizer.packages.registry import Access, Repository
 from symbolizer.sources.base import SourceContext
@@ -49,7 +49,7 @@ class PullSettings:
 
 
 class ImageCache:
-    """Its coroutines raise RegistryError, or OSError for our own disk."""
+    """Its coroutines raise DownloadError, or OSError for our own disk."""
 
     def __init__(self, access: Access, settings: PullSettings, copies: StoreCopies | None = None) -> None:
         self._access, self._settings, self._copies = access, settings, copies
@@ -74,7 +74,7 @@ class ImageCache:
         """Asks the registry what the image is now."""
         return await self._jobs.run(image, partial(self._resolve, image))
 
-    async def known_contents(self, layer: Layer) -> Contents | None:
+    async def known_contents(self, layer: Blob) -> Contents | None:
         if contents := self._contents.get(layer.digest):
             return contents
         for is_whole in (True, False):
@@ -102,12 +102,12 @@ class ImageCache:
 
         await self._jobs.run((origin, sha256), partial(self._pull_unless, origin, is_kept))
         if not await copy_kept():
-            raise RegistryError("it left the cache before it was used: raise max_disk_bytes")
+            raise DownloadError("it left the cache before it was used: raise max_disk_bytes")
 
     async def _resolve(self, image: Reference) -> list[Variant]:
         platforms = self._settings.platforms
         async with self._lookups:
-            reading = in_own_thread(lambda: read_variants(Repository(image, self._access), platforms))
+            reading = in_own_thread(lambda: read_variants(Repository(image, self._access), platforms, None))
             variants = await self._in_time(reading, "its manifest")
         variants.sort(key=lambda variant: [not variant.platform.startswith(wanted) for wanted in platforms])
         known = list(dict.fromkeys(variants + await self.known_variants(image)))
@@ -147,16 +147,16 @@ class ImageCache:
         try:
             return await asyncio.wait_for(work, self._settings.timeout)
         except TimeoutError:
-            raise RegistryError(f"{what} did not arrive within the timeout of {self._settings.timeout:g} s") from None
+            raise DownloadError(f"{what} did not arrive within the timeout of {self._settings.timeout:g} s") from None
 
-    async def _remember(self, layer: Layer, contents: Contents) -> None:
+    async def _remember(self, layer: Blob, contents: Contents) -> None:
         await in_thread(FILES, self._write, self._layer_key(layer, not contents.left_out), contents)
         self._contents[layer.digest] = contents
 
     def _image_key(self, image: Reference) -> str:
         return key_of("image", image, self._settings.platforms)
 
-    def _layer_key(self, layer: Layer, is_whole: bool) -> str:
+    def _layer_key(self, layer: Blob, is_whole: bool) -> str:
         """A layer that was read only in part is read again once a limit has changed."""
         limits = () if is_whole else (self._settings.max_disk_bytes, self._context.max_file_bytes)
         return key_of("layer", layer.digest, _FACTS, *limits)
@@ -184,7 +184,7 @@ class ImageCache:
 
 
 class _Failure(NamedTuple):
-    error: RegistryError
+    error: DownloadError
     until: float
     pauses: Iterator[float]
 
@@ -213,7 +213,7 @@ class _SharedJobs:
     def _note_end(self, key: Hashable, began: float, task: asyncio.Task[Any]) -> None:
         del self._tasks[key]
         earlier, now = self._failures.pop(key, None), time.monotonic()
-        if not task.cancelled() and isinstance(error := task.exception(), RegistryError):
+        if not task.cancelled() and isinstance(error := task.exception(), DownloadError):
             pauses = earlier.pauses if earlier else backoff(FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             for_time_lost = _PAUSE_FOR_A_SECOND_LOST * (now - began) if earlier else 0
             self._failures[key] = _Failure(error, now + max(next(pauses), for_time_lost), pauses)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from symbolizer.common.threads import in_own_thread
 from symbolizer.executables import Defect, FileFacts, Unusable
-from symbolizer.packages.credentials import RegistryError
-from symbolizer.packages.images import Layer, read_layer
+from symbolizer.packages.downloads import Blob, DownloadError, unpack_download
+from symbolizer.packages.images import open_layer
 from symbolizer.packages.references import Reference
 from symbolizer.packages.registry import Access, Repository
 from symbolizer.packages.streams import Metered, Stream, UnpacksTooFar
@@ -32,7 +32,7 @@ _LONGEST_TEXT = 300
 
 class Origin(NamedTuple):
     image: Reference
-    layer: Layer
+    layer: Blob
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,16 +53,21 @@ class Contents:
 async def pull(
     origin: Origin, access: Access, context: SourceContext, scratch: Path, room: int
 ) -> tuple[Contents, dict[str, Path]]:
-    """What the layer holds, and by SHA-256 where each file lies in `scratch`. Raises RegistryError or OSError."""
+    """What the layer holds, and by SHA-256 where each file lies in `scratch`. Raises DownloadError or OSError."""
     unpacker, is_cancelled = _BoundedUnpacker(scratch, context.max_file_bytes, room), threading.Event()
 
     def stop_if_cancelled(_: int) -> None:
         if is_cancelled.is_set():
-            raise RegistryError("the pull was cancelled")
+            raise DownloadError("the pull was cancelled")
 
     repository, began = Repository(origin.image, access), time.monotonic()  # new each time, and so is its login
+
+    def read() -> list[Copy | Problem]:
+        with open_layer(repository, origin.layer) as download:
+            return unpack_download(download, unpacker, "", stop_if_cancelled)
+
     try:
-        found = await in_own_thread(lambda: read_layer(repository, origin.layer, unpacker, "", stop_if_cancelled))
+        found = await in_own_thread(read)
     except ScratchFull as error:
         raise error.__cause__ or error from None
     finally:
@@ -70,7 +75,7 @@ async def pull(
     copies = list({item.sha256: item for item in found if isinstance(item, Copy)}.values())
     inspected = await context.inspect_all([copy.path for copy in copies])
     if failed := [facts for facts in inspected if isinstance(facts, Unusable) and facts.defect is Defect.UNREADABLE]:
-        raise RegistryError(f"the files of its layer {origin.layer.digest} were not read: {failed[0].detail}")
+        raise DownloadError(f"the files of its layer {origin.layer.digest} were not read: {failed[0].detail}")
     files = tuple(
         ElfFile(_shown(copy.label), copy.sha256, copy.size, facts)
         for copy, facts in zip(copies, inspected, strict=True)
@@ -128,7 +133,7 @@ class StoreCopies:
         self.store, self.split_units_needed = store, split_units_needed
         self._renewals = Renewals(store)
 
-    async def contents(self, layer: Layer) -> Contents | None:
+    async def contents(self, layer: Blob) -> Contents | None:
         try:
             held = await held_files(self.store, layer.digest)
         except SourceUnavailable as error:
@@ -145,7 +150,7 @@ class StoreCopies:
         except SourceUnavailable:
             return False
 
-    async def add(self, layer: Layer, contents: Contents, paths: Mapping[str, Path]) -> None:
+    async def add(self, layer: Blob, contents: Contents, paths: Mapping[str, Path]) -> None:
         async def put(file: ElfFile) -> tuple[str, layout.Record]:
             units = await self.split_units_needed(paths[file.sha256]) if file.facts.is_split else ()
             if not await put_file(self.store, paths[file.sha256], file.path, file.sha256, file.size, file.facts, units):

@@ -8,8 +8,8 @@ from pathlib import Path
 from cachetools import LRUCache
 
 from symbolizer.executables import REDACTED, ExecutableId, FileFacts, Role
-from symbolizer.packages.credentials import NoSuchImage, RegistryError
-from symbolizer.packages.images import UnusableImage, Variant
+from symbolizer.packages.downloads import DownloadError, Unobtainable
+from symbolizer.packages.images import Variant
 from symbolizer.packages.references import SCHEME, Reference, parse_reference
 from symbolizer.reasons import Quality, Reason, SourceUnavailable
 from symbolizer.sources.base import Findings, NewFile, Offer, PartlyAnswered, Rejection, Source, SourceContext
@@ -59,8 +59,8 @@ class _Search:
         if contents.left_out:
             self.rejections.append(Rejection(contents.reason, f"{origin.image}: {contents.left_out}"))
 
-    def note(self, image: Reference, error: RegistryError) -> None:
-        if isinstance(error, NoSuchImage | UnusableImage):
+    def note(self, image: Reference, error: DownloadError) -> None:
+        if isinstance(error, Unobtainable):
             self.rejections.append(Rejection(Reason.NOT_FOUND, f"{image}: {error}"))
         else:
             self.failures.append(f"{image}: {error}")
@@ -126,7 +126,7 @@ class ImageSource(Source):
         path = new_file()
         try:
             await self._images.copy_file(offer.origin, offer.sha256, offer.size, path)
-        except RegistryError as error:
+        except DownloadError as error:
             raise PartlyAnswered(SourceUnavailable(str(error), retry_at_once=False), ()) from None
         return path
 
@@ -149,7 +149,7 @@ class ImageSource(Source):
         holding = [variant for variant in known if await self._is_known_to_hold(variant, search)]
         try:  # a tag may have moved, so it is looked up again for anything new
             variants = holding or (known if image.is_pinned else []) or await self._images.resolve(image)
-        except RegistryError as error:
+        except DownloadError as error:
             search.note(image, error)
             return []
         self._opened[image] = None
@@ -172,7 +172,7 @@ class ImageSource(Source):
             search.before_a_pull()
             try:
                 search.take(origin, await self._images.contents(origin))
-            except RegistryError as error:
+            except DownloadError as error:
                 search.note(image, error)
 
 

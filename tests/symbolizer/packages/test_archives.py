@@ -14,9 +14,7 @@ from hypothesis import strategies as st
 from symbolizer.packages import archives, streams
 from symbolizer.packages.unpack import Unpacker
 from tests.support.uploads import oci_layout, run, tar
-from tests.symbolizer.packages.test_unpack import ELF, OTHER, unpack  # noqa: F401
-
-# ruff: noqa: F811
+from tests.symbolizer.packages.unpacking import ELF, OTHER
 
 SPEC = """
 Name: app
@@ -60,7 +58,7 @@ def plain_rpm(tmp_path_factory):
     return rpm(tmp_path_factory.mktemp("rpm"), "w.ufdio")
 
 
-@pytest.mark.parametrize("payload", ["w.ufdio", "w6.gzdio", "w6.bzdio", "w2.xzdio", "w3.zstdio"])
+@pytest.mark.parametrize("payload", ["w.ufdio", "w6.gzdio", "w6.bzdio", "w2.xzdio", "w6.lzdio", "w3.zstdio"])
 def test_an_rpm_package_with_links_and_a_compressed_module(unpack, tmp_path, payload):
     assert unpack(rpm(tmp_path, payload)) == ({"in!opt/same": ELF, "in!opt/module.ko.xz": OTHER + b"x"}, [])
 

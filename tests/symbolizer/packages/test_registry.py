@@ -8,7 +8,8 @@ from email.utils import formatdate
 
 import pytest
 
-from symbolizer.packages.credentials import Login, RegistryError, find_login
+from symbolizer.packages.credentials import Login, find_logins
+from symbolizer.packages.downloads import DownloadError
 from symbolizer.packages.images import DEFAULT_PLATFORMS, ImageReader
 from symbolizer.packages.references import Reference, parse_prefix, parse_reference
 from symbolizer.packages.unpack import Copy, Unpacker
@@ -185,19 +186,47 @@ def test_a_download_that_is_cut_off_is_not_taken_for_a_damaged_layer(fronts, pul
     assert pull(f"{front.host}/team/app:amd64") == {f"the connection to {front.host} broke during a download"}
 
 
+@pytest.mark.parametrize(
+    ("image", "keys"),
+    [
+        ("docker.io/library/nginx", ["https://index.docker.io/v1/"]),
+        ("a.example.com/team/app", ["https://a.example.com/v2/team", "a.example.com/v1/", "*.example.com"]),
+        ("a.example.com/other", ["a.example.com/v1/", "*.example.com"]),
+        ("b.example.com:5000/app", ["http://b*.example.*:5000"]),
+        ("a.b.example.com/app", []),
+        ("example.com/app", []),
+        ("[::1]:5000/app", ["[::1]:5000"]),
+    ],
+)
+def test_keys_are_matched_as_the_kubelet_does(log_in, image, keys):
+    written = [f"https://index.docker.io/v1/{name}" for name in ("access-token", "", "refresh-token")]
+    written += ["*.example.com", "https://a.example.com/v2/team", "a.example.com/v1/", "http://b*.example.*:5000"]
+    log_in(auths={key: {"username": key} for key in [*written, "[::1]:5000"]})
+
+    assert [login.user for login in find_logins(*image.split("/", 1))] == keys
+
+
+@pytest.mark.parametrize("has_tokens", [False, True])
+def test_the_next_matching_credentials_are_tried_after_a_refusal(registry, fronts, log_in, pull, program, has_tokens):
+    host = fronts(wanting_a_token("granted")).host if has_tokens else registry.host
+    log_in(auths={f"{host}/team": {"auth": OTHER_AUTH}, host.replace("127", "*", 1): {"auth": AUTH}})
+
+    assert pull(f"{host}/team/app:1") == digests(program.stripped, program.debug)
+
+
 def test_credentials_go_only_to_their_own_registry(log_in, tmp_path):
     log_in(auths={"https://index.docker.io/v1/": {"auth": AUTH}, "quay.io/team": {"username": "a", "password": "b"}})
 
-    assert find_login("docker.io", "library/nginx") == Login("ci", PASSWORD)
-    assert find_login("quay.io", "team/app") == Login("a", "b")
-    assert find_login("quay.io", "teammate/app") is None
-    assert find_login("docker.io.evil.test", "app") is None
+    assert find_logins("docker.io", "library/nginx") == [Login("ci", PASSWORD)]
+    assert find_logins("quay.io", "team/app") == [Login("a", "b")]
+    assert find_logins("quay.io", "teammate/app") == []
+    assert find_logins("docker.io.evil.test", "app") == []
     (tmp_path / "config.json").write_text('{"auths": ["hunter2"]}')
-    with pytest.raises(RegistryError, match=r"config\.json is not a valid credentials file$"):
-        find_login("docker.io", "app")
+    with pytest.raises(DownloadError, match=r"config\.json is not a valid credentials file$"):
+        find_logins("docker.io", "app")
     (tmp_path / "config.json").write_text('{"auths": {"a": {"password": "hunter2"}},\n}')
-    with pytest.raises(RegistryError, match=r"it is not JSON at line 2, column 1|trailing comma") as failure:
-        find_login("docker.io", "app")
+    with pytest.raises(DownloadError, match=r"it is not JSON at line 2, column 1|trailing comma") as failure:
+        find_logins("docker.io", "app")
     assert "hunter2" not in str(failure.value)
 
 

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import random
 import tarfile
 
 import pytest
@@ -13,31 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from symbolizer.packages import streams
-from symbolizer.packages.unpack import Copy, Problem, ScratchFull, Unpacker
+from symbolizer.packages.unpack import ScratchFull, Unpacker
 from tests.support.uploads import oci_layout, run, tar
+from tests.symbolizer.packages.unpacking import ELF, OTHER
 
-ELF = b"\x7fELF" + random.Random(1).randbytes(3000)
-OTHER = b"\x7fELF" + random.Random(2).randbytes(3000)
 COMPRESSORS = [bytes, gzip.compress, lzma.compress, bz2.compress, zstandard.compress]
-
-
-@pytest.fixture
-def unpack(tmp_path):
-    """Gives the files by label and the problems, and checks that nothing else was written."""
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-
-    def unpack(data, limit=1 << 30):
-        found = list(Unpacker(scratch, limit).unpack("in", io.BytesIO(data), was_named=True))
-        copies = [item for item in found if isinstance(item, Copy)]
-        assert set(scratch.iterdir()) == {copy.path for copy in copies}
-        problems = [f"{item.label}: {item.detail}" for item in found if isinstance(item, Problem)]
-        files = {copy.label: copy.path.read_bytes() for copy in copies}
-        for copy in copies:
-            copy.path.unlink()
-        return files, problems
-
-    return unpack
 
 
 def special(name, kind, target=""):
@@ -102,12 +81,31 @@ def test_a_member_that_is_too_large_costs_only_itself(unpack):
     assert problems == [f"in!huge: it is larger than the limit of {len(ELF)} bytes"]
 
 
-def test_a_bomb_is_given_up(unpack, monkeypatch):
+@pytest.mark.parametrize(("filler", "size"), [(b"a", 8), (b"\0", 128)])
+def test_a_bomb_is_given_up(unpack, monkeypatch, filler, size):
     monkeypatch.setattr(streams, "_FREE_BYTES", 1 << 20)
 
-    files, problems = unpack(zstandard.compress(tar({"zeros": bytes(32 << 20), "app": ELF})))
+    files, problems = unpack(zstandard.compress(tar({"filler": filler * (size << 20), "app": ELF})))
 
     assert (files, problems) == ({}, ["in: it unpacks to more than 200 times its size"])
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
+def test_a_large_file_of_zeros_does_not_spoil_its_archive(unpack, monkeypatch, compress):
+    monkeypatch.setattr(streams, "_FREE_BYTES", 4 << 20)
+
+    assert unpack(compress(tar({"var/log/lastlog": bytes(32 << 20), "app": ELF}))) == ({"in!app": ELF}, [])
+    assert "200 times" in unpack(compress(tar({"app": ELF + bytes(32 << 20)})))[1][0]
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("padding", [0, 1, -len(ELF) % 512, 200, 600])
+def test_a_tar_archive_needs_no_final_padding(unpack, compress, padding):
+    archive = tar({"other": OTHER, "app": ELF}, tarfile.USTAR_FORMAT)
+    end = archive.index(ELF) + len(ELF)
+
+    assert unpack(compress(archive[: end + padding])) == ({"in!other": OTHER, "in!app": ELF}, [])
+    assert unpack(compress(archive[: end - 1]))[1]
 
 
 def test_a_header_cannot_claim_our_memory(unpack):

@@ -224,7 +224,7 @@ async def test_a_pull_that_takes_too_long_is_tried_again(stage, push, front, pro
 
 
 async def test_failing_images_do_not_shut_the_source(stage, front, program):
-    front.intercept = lambda request: "/secret/" in request.path and (403, b"", {})
+    front.intercept = lambda request: "/secret/" in request.path and (400, b"", {})
     async with stage() as pool:
         for at in range(8):
             reason = await names(pool, program, f"{front.host}/secret/{at}:1", ids=ExecutableId(f"{at:040x}"))
