@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, WithJsonSchema
 
+TENANT_HEADER = "X-Scope-OrgID"  # as Pyroscope and Grafana's other backends call it
+_SECRET_HEADER = re.compile("auth|bearer|cookie|credential|dsn|honeycomb|jwt|key|pass|secret|session|sig|token")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)(ns|us|µs|μs|ms|s|m|h)"
 _BYTES = {"": 1, "b": 1} | {
@@ -29,7 +31,11 @@ class Section(BaseModel):
     refused_keys: ClassVar[Mapping[str, str]] = {}
     """Keys of the Collector's that we cannot honour, each with what to tell the user."""
     holds_components: ClassVar[bool] = False
-    """Whether a key here turns something on even with no value, and may carry a name, as in `kafka/raw`."""
+    """Whether a key here may carry a name, as in `kafka/raw`."""
+    is_off_without_keys: ClassVar[bool] = False
+    """Whether its bare key is an error, because the section alone would turn nothing on."""
+    off_when_empty: ClassVar[tuple[str, ...]] = ()
+    """Keys for which empty text means something. For any other it is an error."""
 
 
 def parse_duration(value: Any) -> float:
@@ -90,6 +96,10 @@ def check_http_url(url: str) -> str:
     if not usable or not url.isprintable() or " " in url:
         raise ValueError("expected a URL that starts with http:// or https://")
     return url
+
+
+def is_secret_header(name: str) -> bool:
+    return bool(_SECRET_HEADER.search(name.lower()))
 
 
 def check_header_name(name: str) -> None:

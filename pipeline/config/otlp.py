@@ -8,7 +8,16 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJsonSchema, field_validator, model_validator
 
-from pipeline.config.base import ByteSize, Duration, Section, StringList, check_header_name, check_http_url
+from pipeline.config.base import (
+    TENANT_HEADER,
+    ByteSize,
+    Duration,
+    Section,
+    StringList,
+    check_header_name,
+    check_http_url,
+    is_secret_header,
+)
 from pipeline.config.sending import RetryConfig, SendingQueueConfig
 from pipeline.config.tls import ClientTlsConfig, ServerTlsConfig
 
@@ -175,8 +184,9 @@ class OtlpExporterConfig(Section):
     """How the backend is verified, and how we prove who we are."""
     headers: Headers = Field(default_factory=dict)
     """Sent with every request. Their values are never shown."""
-    include_metadata_keys: HeaderNames = Field(default_factory=list)
-    """Headers of the incoming record or request to send on, such as X-Scope-OrgID. They override `headers`."""
+    include_metadata_keys: HeaderNames = Field(default_factory=lambda: [TENANT_HEADER])
+    """Headers of the incoming record or request to send on. Those that you list override `headers`. The default yields
+    to `headers` that set the tenant or hold credentials, and `[]` sends on none."""
     compression: Literal["gzip", "zstd", "none"] = "gzip"
     """How requests are compressed."""
     timeout: Duration = Field(default=30.0, gt=0)
@@ -192,8 +202,19 @@ class OtlpExporterConfig(Section):
     sending_queue: SendingQueueConfig = Field(default_factory=SendingQueueConfig)
     """Accepted so that a Collector's block can be pasted."""
 
+    @property
+    def lists_metadata_keys(self) -> bool:
+        """Whether the user chose them. Then a record without those headers is of a tenant too."""
+        return "include_metadata_keys" in self.model_fields_set
+
+    @property
+    def _decides_the_tenant(self) -> bool:
+        return any(name.lower() == TENANT_HEADER.lower() or is_secret_header(name) for name in self.headers)
+
     @model_validator(mode="after")
-    def _has_tenants_to_limit(self) -> Self:
+    def _settles_the_tenant(self) -> Self:
+        if self._decides_the_tenant and not self.lists_metadata_keys:
+            self.include_metadata_keys.clear()  # or any sender could write to any tenant, with our credentials
         if (self.per_tenant.max_bytes_per_second or self.per_tenant.overrides) and not self.include_metadata_keys:
             raise ValueError("per_tenant needs include_metadata_keys, whose headers tell the tenants apart")
         return self
@@ -205,7 +226,7 @@ class OtlpGrpcExporterConfig(OtlpExporterConfig):
     authority: str = Field(default="", pattern=r"^[!-~]*$")
     """The `:authority` header, when it is not the endpoint."""
     compatibility: Literal["none", "parca"] = "none"
-    """Set it to parca when the backend is Parca, which otherwise shows wrong function names."""
+    """With parca, profiles get the period type that Parca insists on, and a batch that it would misread is refused."""
 
     @property
     def address(self) -> str:
@@ -255,6 +276,10 @@ class OtlpHttpExporterConfig(OtlpExporterConfig):
         base = urlsplit(self.endpoint)
         path = base.path.rstrip("/").removesuffix(HTTP_PATH) + HTTP_PATH
         return self.profiles_endpoint or base._replace(path=path).geturl()
+
+    @property
+    def _decides_the_tenant(self) -> bool:
+        return "@" in urlsplit(self.url).netloc or super()._decides_the_tenant
 
     @model_validator(mode="after")
     def _has_one_address_and_identity(self) -> Self:

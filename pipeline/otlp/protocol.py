@@ -67,7 +67,11 @@ class TenantRefused(TryAgain):
     """The backend throttles the sender or refuses its credentials, which may be so for one tenant alone."""
 
 
-TENANT_STATUSES = (401, 403, 429)
+class TenantThrottled(TenantRefused):
+    """The first of those."""
+
+
+FAILURES_OF_ONE_TENANT: dict[int, type[TryAgain]] = {401: TenantRefused, 403: TenantRefused, 429: TenantThrottled}
 
 
 class ServerError(TryAgain):

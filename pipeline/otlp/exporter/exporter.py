@@ -2,26 +2,28 @@
 
 import asyncio
 import logging
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
+from pipeline.config.base import is_secret_header
 from pipeline.config.otlp import OtlpGrpcExporterConfig, OtlpHttpExporterConfig, is_header_value
 from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, Throttled, TooLarge
-from pipeline.delivery.tenants import Tenant, Tenants, is_secret_header
+from pipeline.delivery.tenants import Tenant, Tenants
 from pipeline.otlp import protocol
 from pipeline.otlp.exporter.http_client import HttpTransport
 from pipeline.otlp.exporter.pacing import Pacer
 from pipeline.otlp.exporter.server_errors import ServerErrors
-from pipeline.otlp.protocol import JSON, PROTOBUF, HeaderList, ServerError, TenantRefused, TryAgain
+from pipeline.otlp.protocol import JSON, PROTOBUF, HeaderList, ServerError, TenantRefused, TenantThrottled, TryAgain
 from pipeline.telemetry import metrics
 from pipeline.telemetry.health import Health
 from stages.errors import MalformedBatch
 from stages.formats.otlp_json import to_json
+from stages.otlp.outline import take_apart
 from stages.samples.inlining import inline_attributes
-from stages.samples.parca import for_parca
+from stages.samples.parca import with_doubled_functions, with_resources_and_scopes, without_refusable_parts
 from stages.samples.utf8 import with_valid_utf8
 from symbolizer.common.compression import compress
 from symbolizer.common.events import wait_for
@@ -45,13 +47,15 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-def otlp_exporter(config: ExporterConfig, health: Health, tenants: Tenants | None = None) -> "OtlpExporter":
+def otlp_exporter(
+    config: ExporterConfig, health: Health, tenants: Tenants | None = None, *, has_overflow: bool = False
+) -> "OtlpExporter":
     if isinstance(config, OtlpHttpExporterConfig):
-        return OtlpExporter(config, HttpTransport(config), health, tenants)
+        return OtlpExporter(config, HttpTransport(config), health, tenants, has_overflow)
     protocol.require_grpc()
     from pipeline.otlp.exporter.grpc_client import GrpcTransport
 
-    return OtlpExporter(config, GrpcTransport(config), health, tenants)
+    return OtlpExporter(config, GrpcTransport(config), health, tenants, has_overflow)
 
 
 @dataclass
@@ -70,13 +74,16 @@ class _Evidence:
 class OtlpExporter:
     refuses_sound_records = True
 
-    def __init__(self, config: ExporterConfig, transport: Transport, health: Health, tenants: Tenants | None) -> None:
+    def __init__(
+        self, config: ExporterConfig, transport: Transport, health: Health, tenants: Tenants | None, has_overflow: bool
+    ) -> None:
         """Without `tenants`, throttling and refused credentials are an outage."""
-        self._config, self._transport, self._tenants = config, transport, tenants
+        self._config, self._transport, self._tenants, self._has_overflow = config, transport, tenants, has_overflow
         self._readiness = _Readiness(health, config.retry_on_failure.max_interval)
         self._pacer, self._slots = Pacer(config.max_bytes_per_second), asyncio.Semaphore(_MOST_REQUESTS)
         self._evidence: WeakKeyDictionary[object, _Evidence] = WeakKeyDictionary()
         self._wants_json = isinstance(config, OtlpHttpExporterConfig) and config.encoding == "json"
+        self._is_grpc = isinstance(config, OtlpGrpcExporterConfig)
         self._is_parca = isinstance(config, OtlpGrpcExporterConfig) and config.compatibility == "parca"
 
     async def start(self) -> None:
@@ -100,6 +107,8 @@ class OtlpExporter:
             raise type(refusal)(self._scrub(str(refusal), headers)) from None
         ack = Ack(ack.rejected_profiles, self._scrub(ack.message, headers))
         if ack.rejected_profiles:
+            if ack.rejected_profiles >= await compute(size, self._count_profiles, record, is_slow=True):
+                raise Refused(f"the backend rejected every profile: {ack.message or 'it gave no reason'}")
             metrics.REJECTED_PROFILES.inc(ack.rejected_profiles)
             log.warning("The backend rejected some profiles of a batch, which are not sent again: %s", ack.message)
         elif ack.message:
@@ -110,31 +119,46 @@ class OtlpExporter:
         await self._transport.close()
 
     def _encode(self, record: Record) -> tuple[bytes, str, int]:
-        message, content_type = record.value or b"", PROTOBUF
-        try:
-            if record.problem:
-                raise MalformedBatch(record.problem)
-            message = with_valid_utf8(message)
-            message = inline_attributes(message)
-            if self._is_parca:
-                message = for_parca(message)
-            if self._wants_json:
+        message, content_type = self._adapted(record), PROTOBUF
+        if self._wants_json and not record.problem:
+            with suppress(MalformedBatch):
                 message, content_type = to_json(message), JSON
-        except MalformedBatch as error:
-            # Other backends get it as it is, and judge it themselves.
-            if self._is_parca:
-                raise Refused(f"Parca would show wrong names for a batch that cannot be adapted: {error}") from None
         if len(message) > self._config.max_request_bytes:
             why = f"{len(message)} bytes are more than the exporter's max_request_bytes"
             raise TooLarge(why, len(message) / self._config.max_request_bytes)
         return compress(self._config.compression, message), content_type, len(message)
+
+    def _adapted(self, record: Record) -> bytes:
+        """The batch in a form that every backend reads rightly."""
+        message = record.value or b""
+        try:
+            if record.problem:
+                raise MalformedBatch(record.problem)
+            message = with_resources_and_scopes(message)
+            message = with_valid_utf8(message)
+            message = inline_attributes(message)
+            if self._is_parca:
+                message = without_refusable_parts(message)
+            if self._is_grpc:  # Parca takes nothing else
+                message = with_doubled_functions(message)
+        except MalformedBatch as error:
+            # Other backends get it as it is, and judge it themselves.
+            if self._is_parca:
+                raise Refused(f"Parca would show wrong names for a batch that cannot be adapted: {error}") from None
+        return message
+
+    def _count_profiles(self, record: Record) -> int:
+        try:
+            return sum(len(resource.profiles()) for resource in take_apart(self._adapted(record)))
+        except MalformedBatch:
+            return 0
 
     def _headers(self, record: Record) -> HeaderList:
         named = {name.lower(): name for name in self._config.include_metadata_keys}
         passed = [
             (named[name.lower()], value.decode(errors="surrogateescape").strip())
             for name, value in record.headers
-            if name.lower() in named and value is not None
+            if name.lower() in named and value and value.strip()  # a Collector sends an empty one for no tenant
         ]
         for name, value in passed:
             # Sent without it, the batch would land in another tenant.
@@ -165,7 +189,7 @@ class OtlpExporter:
                         next_taken, had_proof = evidence.next_taken, errors.has_proof(send)
                         ack = await self._transport.post(body, content_type, headers)
                 except TryAgain as failure:
-                    if tenant and isinstance(failure, TenantRefused):
+                    if tenant and self._pauses_one_tenant(failure, headers):
                         errors.unavailable()
                         self._readiness.answered(send)
                         metrics.EXPORT_RETRIES.inc()
@@ -198,6 +222,15 @@ class OtlpExporter:
             raise
         finally:
             errors.forget(send)
+
+    def _pauses_one_tenant(self, failure: TryAgain, headers: HeaderList) -> bool:
+        """By default, a record that names no tenant speaks for the whole stage, and its failure is an outage."""
+        if not isinstance(failure, TenantRefused):
+            return False
+        keys = {key.lower() for key in self._config.include_metadata_keys}
+        if self._config.lists_metadata_keys or any(name.lower() in keys for name, _ in headers):
+            return True
+        return self._has_overflow and isinstance(failure, TenantThrottled)
 
     def _answered(self, send: object, tenant: Tenant | None) -> None:
         self._readiness.answered(send)

@@ -19,7 +19,7 @@ from pipeline.delivery.interfaces import Ack, Refused, TooLarge
 from pipeline.net.tls import client_context
 from pipeline.otlp import protocol
 from pipeline.otlp.grpc_wire import ALPN, CONTENT_TYPE, EXPORT_METHOD, ClientConnection, IncomingMessage, frame
-from pipeline.otlp.protocol import HeaderList, Rejection, ServerError, TenantRefused, TryAgain
+from pipeline.otlp.protocol import HeaderList, Rejection, ServerError, TenantRefused, TenantThrottled, TryAgain
 from symbolizer.common.errors import describe
 
 _RETRYABLE = (
@@ -32,7 +32,11 @@ _RETRYABLE = (
     Status.RESOURCE_EXHAUSTED,
 )
 _REFUSALS_OF_US = (Status.UNAUTHENTICATED, Status.PERMISSION_DENIED, Status.UNIMPLEMENTED, Status.NOT_FOUND)
-_OF_ONE_TENANT = (Status.RESOURCE_EXHAUSTED, Status.UNAUTHENTICATED, Status.PERMISSION_DENIED)
+_FAILURES_OF_ONE_TENANT: dict[Status, type[TryAgain]] = {
+    Status.UNAUTHENTICATED: TenantRefused,
+    Status.PERMISSION_DENIED: TenantRefused,
+    Status.RESOURCE_EXHAUSTED: TenantThrottled,
+}
 # RESOURCE_EXHAUSTED is also a quota, so only the words of gRPC's implementations tell a size limit.
 _SIZE_LIMIT = re.compile(r"larger than|too (large|big)|exceeds (the )?maximum [a-z ]*size", re.IGNORECASE)
 _RATE_LIMIT = re.compile(r"\brate\b|quota", re.IGNORECASE)
@@ -141,7 +145,7 @@ async def _judge(stream: Stream, finished: bool) -> Ack:
     is_size = _SIZE_LIMIT.search(explanation) and not _RATE_LIMIT.search(explanation)
     if status is Status.RESOURCE_EXHAUSTED and is_size and delay is None:
         raise TooLarge(explanation)
-    failure = TenantRefused if status in _OF_ONE_TENANT else TryAgain
+    failure = _FAILURES_OF_ONE_TENANT.get(status, TryAgain)
     if status in _RETRYABLE:
         raise failure(explanation, delay or 0.0)
     if status in _REFUSALS_OF_US or "grpc-encoding" in explanation:
@@ -155,7 +159,7 @@ def _without_a_status(http_status: str, finished: bool) -> Exception:
     if http_status == "413":
         return TooLarge("HTTP 413 from a proxy")
     if http_status != "200":
-        failure = TenantRefused if http_status in map(str, protocol.TENANT_STATUSES) else TryAgain
+        failure = protocol.FAILURES_OF_ONE_TENANT.get(int(http_status) if http_status.isdecimal() else 0, TryAgain)
         return failure(f"it answers HTTP {http_status}, not gRPC")
     if finished:
         return TryAgain("the connection closed before an answer; check that the port serves gRPC, and the tls section")

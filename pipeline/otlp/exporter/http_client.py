@@ -9,10 +9,9 @@ from pipeline.config.otlp import OtlpHttpExporterConfig
 from pipeline.delivery.interfaces import Ack, Refused, TooLarge
 from pipeline.net.tls import client_context
 from pipeline.otlp.protocol import (
-    TENANT_STATUSES,
+    FAILURES_OF_ONE_TENANT,
     HeaderList,
     ServerError,
-    TenantRefused,
     TryAgain,
     read_explanation,
     read_response,
@@ -87,7 +86,7 @@ def _judge(response: aiohttp.ClientResponse, body: bytes) -> Ack:
         return read_response(body, content_type)
     explanation = f"HTTP {status}: {read_explanation(body, content_type) or response.reason}"
     delay = retry_after(response.headers.get("Retry-After", ""))
-    failure = TenantRefused if status in TENANT_STATUSES else TryAgain
+    failure = FAILURES_OF_ONE_TENANT.get(status, TryAgain)
     if status in _RETRYABLE:
         raise failure(explanation, delay)
     if status < 400 or status in _REFUSALS_OF_US:

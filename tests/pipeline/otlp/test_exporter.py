@@ -58,9 +58,9 @@ async def test_indexed_attributes_reach_a_backend_that_refuses_empty_keys(transp
 
 
 async def test_json_is_sent_and_its_partial_success_read():
-    reply = web.json_response({"partialSuccess": {"rejectedProfiles": "4", "errorMessage": "old"}, "later": 1})
+    reply = web.json_response({"partialSuccess": {"rejectedProfiles": "1", "errorMessage": "old"}, "later": 1})
     async with http_backend(reply) as backend, exporting("http", backend.port, encoding="json") as exporter:
-        assert await exporter.send(RECORD) == Ack(4, "old")
+        assert await exporter.send(RECORD) == Ack(1, "old")
     assert backend.requests[0].headers["content-type"] == "application/json"
     assert json.loads(backend.requests[0].body)["resourceProfiles"][0]["resource"]["attributes"][0]["key"]
 
@@ -104,6 +104,16 @@ async def test_a_partial_success_is_reported_and_not_retried(transport, caplog):
         assert await out.send(RECORD) == Ack(2, "old")
     assert len(backend.requests) == 1 and "not sent again: old" in caplog.text
     assert REGISTRY.get_sample_value("otlp_symbolizer_rejected_profiles_total") == before + 2
+
+
+async def test_a_partial_success_that_rejects_every_profile_is_a_refusal(transport):
+    resources = ExportProfilesServiceRequest.FromString(BATCH).resource_profiles
+    total = sum(len(scope.profiles) for resource in resources for scope in resource.scope_profiles)
+    replies = (Reply(None, "old", rejected=count) for count in (total - 1, total))
+    async with BACKENDS[transport](*replies) as backend, exporting(transport, backend.port) as exporter:
+        assert await exporter.send(RECORD) == Ack(total - 1, "old")
+        with pytest.raises(Refused, match="rejected every profile: old"):
+            await exporter.send(RECORD)
 
 
 async def test_a_call_outlives_its_connections_retirement_and_is_not_sent_twice():
