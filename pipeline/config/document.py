@@ -3,6 +3,7 @@
 Scalars stay text until their key's type reads them, so `0123`, `no` and `1.10` mean what was typed.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,9 @@ from pipeline.config.yaml_text import NULL_TAG, Mistake, is_one_reference, line_
 KeyPath = tuple[str | int, ...]
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 _MOST_VALUES = 100_000  # aliases of aliases multiply
-_UNSET = object()
+_UNREADABLE, _EMPTY = object(), object()
+FRAGMENT = "a key here has no value; put quotes around a value that holds a comma"
+_NO_VALUE = "it has no value, or its variable is empty; give it one, or remove the key"
 
 
 def alternatives(annotation: Any) -> list[Any]:
@@ -68,11 +71,24 @@ class Document:
                 return self._mapping(node, annotation, path)
             if isinstance(node, yaml.SequenceNode):
                 items = (self.read(item, item_of(annotation), (*path, at)) for at, item in enumerate(node.value))
-                return [None if item is _UNSET else item for item in items]
-            return self._scalar(node, annotation, path)
+                return [None if item is _UNREADABLE else item for item in items]
+            value = self._scalar(node, annotation, path)
+            return self._in_place_of_nothing(node, annotation, path) if value is _EMPTY else value
         except ValueError as error:
             self.problems.append((path, str(error)))
-            return _UNSET
+            return _UNREADABLE
+
+    def _in_place_of_nothing(self, node: yaml.Node, annotation: Any, path: KeyPath) -> Any:
+        """Never the default: a bare `tls:` or an empty variable must not turn a protection off."""
+        section, owner, name = section_of(annotation), self.sections.get(path[:-1]), str(path[-1] if path else "")
+        if section and not section.is_off_without_keys:
+            self.sections[path] = section
+            return {}
+        if owner and node.tag != NULL_TAG:
+            is_the_default_typed_out = not text_of(node) and owner.model_fields[name].default == ""
+            if is_the_default_typed_out or name in owner.off_when_empty:
+                return ""
+        raise ValueError(_NO_VALUE)
 
     def _line(self, node: yaml.Node) -> int:
         return self._line_of_reference or line_of(node)
@@ -87,17 +103,14 @@ class Document:
             self.lines[here] = self._line(key)
             if node.flow_style and child.tag == NULL_TAG and not child.value:
                 self.fragments.add(here)
+                if not section:
+                    raise ValueError(FRAGMENT)
             if section and name not in section.model_fields:
                 values[name] = None  # refused by name, whatever is under it
                 continue
             kind = section.model_fields[name].annotation if section else item_of(annotation)
-            value = self.read(child, kind, here)
-            if value is not _UNSET:
+            if (value := self.read(child, kind, here)) is not _UNREADABLE:
                 values[name] = value
-            elif (
-                section and section_of(kind) and (section.holds_components or section.model_fields[name].is_required())
-            ):
-                values[name] = {}
         return values
 
     def _entries(self, node: yaml.Node, named: bool, path: KeyPath) -> dict[str, tuple[yaml.Node, yaml.Node]]:
@@ -123,14 +136,16 @@ class Document:
             str(value).lower(): value for kind in kinds if get_origin(kind) is Literal for value in get_args(kind)
         }
         if node.tag == NULL_TAG:
-            return _UNSET
+            return _EMPTY
         if not getattr(node, "style", None) and written[:1] in tuple("\u201c\u201d\u201e\u2018\u2019"):
             raise ValueError('it starts with a curly quote; use a straight one, "')
         text = written if self._line_of_reference else substitute(written)
+        if not text.strip():
+            return _EMPTY
+        if re.fullmatch(r":\d+", text) and written.endswith(f"}}{text}"):
+            raise ValueError("the variable for its host is empty, which would mean every interface")
         if kinds and all(kind in (str, SecretStr, Any) for kind in kinds):
             return text
-        if not text.strip():
-            return _UNSET
         is_structure = section_of(annotation) or item_of(annotation) is not Any
         if is_structure and is_one_reference(written) and text.lstrip()[0] in "[{" and not self._line_of_reference:
             return self._structure(text, annotation, path)
@@ -144,7 +159,7 @@ class Document:
             return text  # such as [::1]:9092
         self._line_of_reference = self.lines[path]
         try:
-            return self.read(node, annotation, path) if node else _UNSET
+            return self.read(node, annotation, path) if node else _EMPTY
         finally:
             self._line_of_reference = None
 

@@ -115,6 +115,7 @@ class AuthConfig(Section):
         "plain_text": "use auth.sasl with mechanism PLAIN",
         "tls": "move it up a level, beside auth",
     }
+    is_off_without_keys: ClassVar[bool] = True
 
     sasl: SaslConfig | None = None
     """Log in with SASL."""

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from pipeline.config import yaml_text
 from pipeline.config.base import Section
-from pipeline.config.document import Document, KeyPath, item_of, section_of
+from pipeline.config.document import FRAGMENT, Document, KeyPath, item_of, section_of
 from pipeline.config.root import Config
 from pipeline.terminal import UsageError, printable
 
@@ -120,7 +120,7 @@ def _explain_unknown(key: KeyPath, document: Document) -> tuple[KeyPath, str]:
         return key, f"this key is not supported: {section.refused_keys[name]}"
     known = list(section.model_fields)
     if key in document.fragments and not difflib.get_close_matches(name.partition(":")[0], known, cutoff=0.8):
-        return key[:-1], "a key here has no value; put quotes around a value that holds a comma"
+        return key[:-1], FRAGMENT
     nearest = difflib.get_close_matches(_shown(name).lower().replace("-", "_"), known, n=1, cutoff=0)[0]
     text = f"unknown key; the nearest valid key is {nearest}"
     if re.search(r"[:=]", name):

@@ -33,6 +33,8 @@ class LogsConfig(Section):
 
 
 class TelemetryConfig(Section):
+    off_when_empty: ClassVar[tuple[str, ...]] = ("endpoint",)
+
     endpoint: str = "127.0.0.1:8888"
     """Where /metrics, /healthz, /readyz and /executables are served, as host:port. Empty turns them off."""
     logs: LogsConfig = Field(default_factory=LogsConfig)

@@ -59,11 +59,7 @@ def schema_text():
             if section.holds_components:
                 named = definition["properties"].items()
                 definition["patternProperties"] = {f"^{key}/": value for key, value in named}
-    schema["$defs"]["Unset"] = {
-        "description": "No value, or a variable.",
-        "type": ["null", "string"],
-        "pattern": r"\$\{",
-    }
+    schema["$defs"]["Variable"] = {"description": "An environment variable.", "type": "string", "pattern": r"\$\{"}
     return json.dumps(schema, indent=1) + "\n"
 
 
@@ -73,7 +69,9 @@ def _property(schema, field, meaning):
     choices = [_as_typed(choice) for choice in schema.get("anyOf", [schema]) if choice != {"type": "null"}]
     default = default_of(field)
     description = meaning + (f" Default: {default}." if default else "")
-    return {"description": description, "anyOf": [*choices, {"$ref": "#/$defs/Unset"}]}
+    if (section := section_of(field.annotation)) and not section.is_off_without_keys:
+        choices.append({"type": "null"})
+    return {"description": description, "anyOf": [*choices, {"$ref": "#/$defs/Variable"}]}
 
 
 def _as_typed(schema):

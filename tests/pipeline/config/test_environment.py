@@ -17,8 +17,8 @@ def variables(monkeypatch):
         ("${env:SET:-other}", "value"),
         ("${env:UNSET:-a:-b}", "a:-b"),
         ("${env:UNSET:-two words}", "two words"),
-        ("${env:UNSET:-}", ""),
-        ("${env:EMPTY:-other}", ""),
+        ("a${env:UNSET:-}", "a"),
+        ("a${env:EMPTY:-other}", "a"),
         ("${env:UNSET:-${env:SET}}", "value"),
         ("${env:SET:-${env:UNSET}}", "value"),
         ("$SET", "$SET"),
@@ -42,11 +42,10 @@ def test_references_work_inside_brackets_and_take_their_keys_type(load, monkeypa
     monkeypatch.setenv("POOL", "{max_handles: 7}")
     config = load("""
         receivers: {kafka: {brokers: [${env:UNSET:-a:1}, b:2]}}
-        symbolizer: {pool: ${env:POOL}, placeholders: ${env:UNSET:-true}, max_wait: ${env:EMPTY}}
+        symbolizer: {pool: ${env:POOL}, placeholders: ${env:UNSET:-true}}
     """)
     assert config.receivers.kafka.brokers == ["a:1", "b:2"]
     assert (config.symbolizer.pool.max_handles, config.symbolizer.placeholders) == (7, True)
-    assert config.symbolizer.max_wait == 30
 
 
 def test_an_unset_variable_is_named_once(mistake):

@@ -50,6 +50,7 @@ def test_each_example_loads_and_fits_the_schema(path, editor, monkeypatch):
         ("exporters: {kafka: {brokers: 'a,b', client_id: 12, tls: {min_version: 1.3}}}", True),
         ("symbolizer: {placeholders: '${env:A:-true}', max_wait: 1s, cache: {max_bytes: 1GiB}}", True),
         ("symbolizer: {placeholders: maybe}", False),
+        ("symbolizer: {max_wait: }", False),
         ("receivers: {kafka: {brokres: [a]}}", False),
         ("exporters: {otlp_grpc: {compression: gzip}}", False),
         ("exporters: {otlp_http: {endpoint: 'http://a', encoding: xml}}", False),

@@ -59,7 +59,7 @@ def test_a_mistake_is_one_line_with_the_file_and_key(mistake, text, told):
         ("receivers: {otlp: {protocols: {}}}", "name grpc, http or both"),
         ("receivers: {otlp: {protocols: {grpc: {endpoint: 4317}}}}", "expected host:port"),
         ("receivers: {otlp: {protocols: {grpc: {tls: {}}}}}", "needs cert_file and key_file"),
-        ("receivers: {otlp: {protocols: {http: {auth: {bearer_token: ''}}}}}", "give either bearer_token"),
+        ("receivers: {otlp: {protocols: {http: {auth: {bearer_token: ''}}}}}", "bearer_token: it has no value"),
         ("receivers: {otlp: {protocols: {http: {auth: {authenticator: x}}}}}", "there are no extensions"),
         ("exporters: {otlp_http: {endpoint: 'backend:4318'}}", "starts with http://"),
         ("exporters: {otlp_grpc: {endpoint: 'a:1', headers: {Content-Type: x}}}", "the protocol sets Content-Type"),

@@ -100,12 +100,6 @@ def test_numbers_and_choices(load):
     assert config.exporters.kafka.producer.compression == "gzip"
 
 
-def test_a_bare_key_turns_a_component_on_and_otherwise_means_the_default(load):
-    config = load("receivers:\n  otlp/in:\n    protocols:\n      grpc:\nsymbolizer:\n  max_wait:\ndead_letter:\n")
-    assert config.receivers.otlp.protocols.grpc.endpoint == "127.0.0.1:4317"
-    assert (config.receivers.otlp.protocols.http, config.dead_letter, config.symbolizer.max_wait) == (None, None, 30)
-
-
 def test_merged_keys_yield_to_a_mappings_own(load):
     config = load("""
         receivers: {kafka: &shared {brokers: [a:1], client_id: in}}
