@@ -20,6 +20,7 @@ StoreOptions = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in place of the listing.")]
 _Id = Annotated[str, typer.Argument(metavar="ID", help="A GNU build id, a Go build id, an htlhash or a file's digest.")]
 
+_DAY = 86400
 _HELP = """List, show, remove and prune the files in a symbol store.
 
 \b
@@ -60,25 +61,30 @@ def remove(
 
 @store.command()
 def prune(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 90d or 12h.")],
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 90d. At least a day.")],
     url: StoreUrl,
     options: StoreOptions = None,
     as_json: AsJson = False,
     yes: Annotated[bool, typer.Option("--yes", help="Remove the files. Without this they are only listed.")] = False,
+    without_marks: Annotated[
+        bool, typer.Option("--without-marks", help="Go on even if stages have not marked their files for that long.")
+    ] = False,
 ) -> None:
     """Remove old files, unless a newer one needs them.
 
-    A file's age counts from when it was last uploaded, or found by `upload --running`.
+    A file's age counts from when it was last uploaded, found by `upload --running`, or marked as used by a stage.
     """
     from pipeline.config.base import parse_duration
 
     try:
         days = re.fullmatch(r"(\d+(?:\.\d+)?)d(.*)", older_than)
-        seconds = float(days[1]) * 86400 + parse_duration(days[2] or "0") if days else parse_duration(older_than)
+        seconds = float(days[1]) * _DAY + parse_duration(days[2] or "0") if days else parse_duration(older_than)
     except ValueError:
-        raise UsageError("--older-than takes an age with its unit, such as 90d or 12h") from None
+        raise UsageError("--older-than takes an age with its unit, such as 90d") from None
+    if seconds < _DAY:
+        raise UsageError("--older-than must be at least 1d, since files in use are marked daily. The unit m is minutes")
     command = _command(url, options, as_json)
-    command.run(command.prune(seconds, yes))
+    command.run(command.prune(seconds, yes, without_marks))
 
 
 def parse_options(options: list[str] | None) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """How `upload` and `store` show files to a person."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from pipeline.terminal import printable
 from symbolizer.executables import FileFacts, Role
@@ -9,7 +10,23 @@ _PARTS = {Role.DWZ: "shared DWARF (dwz)", Role.SPLIT: "split DWARF"}
 
 
 def offers_of(facts: FileFacts) -> str:
-    return _PARTS.get(facts.role, facts.quality.label)
+    """With the share of its code that has lines, unless that is all or none."""
+    if facts.role in _PARTS:
+        return _PARTS[facts.role]
+    if facts.line_share is None:
+        return f"{facts.quality.label} (share not measured)"
+    is_partial = percent(facts.line_share) != percent(1) and (facts.has_dwarf or facts.line_share)
+    return facts.quality.label + (f" (lines for {percent(facts.line_share)} of its code)" if is_partial else "")
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    return "under 1%" if 0 < share < 0.01 else f"{int(share * 100 + 1e-9)}%"
+
+
+def utc_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -12,11 +12,13 @@ from symbolizer.common.backoff import backoff
 from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import ExecutableId
 from symbolizer.reasons import Reason, SourceUnavailable
-from symbolizer.sources.base import Findings, NewFile, Offer, Rejection, Source, SourceContext
+from symbolizer.sources.base import Downloads, Findings, NewFile, Offer, Rejection, Source, SourceContext
 from symbolizer.sources.hints import NO_HINTS, Hints
 from symbolizer.store import layout
 from symbolizer.store.client import REQUESTS_AT_A_TIME, Store, for_each
 from symbolizer.store.journal import JournalReader, tag_of
+from symbolizer.store.marks import Marks
+from symbolizer.store.sightings import SharedSightings
 
 log = logging.getLogger(__name__)
 
@@ -30,38 +32,58 @@ _MOST_FILES_FOR_AN_ID = 128
 _UNITS_BEFORE_GIVING_UP = 64
 
 
+def offers_in(findings: Findings) -> list[Offer]:
+    return [finding for finding in findings if isinstance(finding, Offer)]
+
+
 class StoreSource(Source):
     """Indexes that the store holds are always used. Those built here are added to it only with `share_indexes`."""
 
     holds_indexes = True
 
     def __init__(
-        self, url: str, options: Mapping[str, str] | None = None, *, share_indexes: bool = False, patient: bool = False
+        self,
+        url: str,
+        options: Mapping[str, str] | None = None,
+        *,
+        share_indexes: bool = False,
+        patient: bool = False,
+        marks_use: bool = False,
     ) -> None:
-        """Raises ValueError for a bad URL or option. `patient` retries and waits longer, as a one-off job should."""
+        """Raises ValueError for a bad URL or option. `patient` retries and waits longer, as a one-off job should.
+
+        `marks_use` tells `store prune` which files are in use, as a service that runs for months should.
+        """
         self.store = Store(url, options, patient=patient)
         self.name = self.store.url
         self.takes_indexes = share_indexes
+        self._marks = Marks(self.store) if marks_use else None
+        self._sightings = SharedSightings(self.store)
         self._asked: LRUCache[str, str] = LRUCache(_MOST_IDS_REMEMBERED)  # ids, by their tags in the journal
 
     async def start(self, context: SourceContext) -> None:
         await super().start(context)
         self.reports_changes = True
-        self._follower = asyncio.create_task(self._follow_journal())
+        self._tasks = [asyncio.create_task(self._follow_journal())]
+        if self._marks:
+            self._tasks.append(asyncio.create_task(self._marks.record_period()))
 
     async def close(self) -> None:
-        self._follower.cancel()
-        await asyncio.wait([self._follower])
+        if self._marks:
+            await self._marks.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
 
     def understood(self, ids: ExecutableId) -> ExecutableId:
         return ids if layout.id_prefixes(ids) else ExecutableId()
 
-    async def find(self, ids: ExecutableId, new_file: NewFile | None = None, hints: Hints = NO_HINTS) -> Findings:
+    async def find(self, ids: ExecutableId, downloads: Downloads | None = None, hints: Hints = NO_HINTS) -> Findings:
         self._watch(ids)
         listings = await for_each(layout.id_prefixes(ids), self._list)
         return await self._read_records({sha256: key for listing in listings for sha256, key in listing.items()})
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId) -> Findings:
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
         self._watch(units)
         wanted, asked = dict.fromkeys(units), 0
         found: list[Offer | Rejection] = []
@@ -80,7 +102,7 @@ class StoreSource(Source):
                 wanted.pop(unit, None)
         return found
 
-    async def find_linked(self, crc: str) -> Findings:
+    async def find_linked(self, crc: str, owner: ExecutableId | None = None, hints: Hints = NO_HINTS) -> Findings:
         self._watch([crc])
         return await self._read_records(await self._list(layout.crc_prefix(crc)))
 
@@ -100,11 +122,21 @@ class StoreSource(Source):
         directory = self.store.directory  # an empty one is a volume that is not mounted yet
         return directory is None or await in_thread(FILES, (directory / "v1").is_dir)
 
+    def mark_used(self, records: Collection[str]) -> None:
+        if self._marks:
+            self._marks.soon(record.rpartition("/")[2] for record in records)
+
     async def fetch_index(self, key: str, destination: Path) -> bool:
         return await self.store.download(layout.index_key(key), destination, self.context.max_file_bytes)
 
     async def publish_index(self, key: str, index: Path) -> None:
         await self.store.write(layout.index_key(key), index)
+
+    async def read_sightings(self) -> list[bytes]:
+        return await self._sightings.read()
+
+    async def write_sightings(self, snapshot: bytes) -> None:
+        await self._sightings.write(snapshot)
 
     def _watch(self, ids: Iterable[str]) -> None:
         self._asked.update((tag_of(id_), id_) for id_ in ids if id_)
@@ -149,4 +181,6 @@ class StoreSource(Source):
         if (facts := record.facts()) is None:
             return None
         location = f"{layout.file_key(sha256)} ({record.name})" if record.name else layout.file_key(sha256)
-        return Offer(facts, location, record.size, sha256, needs_split=record.needs_units, record=key)
+        return Offer(
+            facts, location, record.size, sha256, needs_split=record.needs_units, record=key, origin=record.supplied_by
+        )

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -96,26 +96,41 @@ class Store:
             return bytes(await (await self._opened().get_async(key)).bytes_async())
         return None
 
+    async def stream(self, key: str) -> AsyncGenerator[bytes, None] | None:
+        """An object's content, a piece at a time. None if there is no such object."""
+
+        async def explained(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
+            with self._explained():
+                async for chunk in chunks:
+                    yield chunk
+
+        with self._explained(missing_ok=True):
+            return explained((await self._opened().get_async(key)).stream(_CHUNK))
+        return None
+
     async def download(self, key: str, destination: Path, limit: int | None = None) -> bool:
         """False if there is no such object. Stops once past `limit`. Raises OSError for our own disk."""
-        chunks = None
-        with self._explained(missing_ok=True):
-            chunks = (await self._opened().get_async(key)).stream(_CHUNK)
-        if chunks is None:
+        if (chunks := await self.stream(key)) is None:
             return False
         with await in_thread(TRANSFERS, lambda: destination.open("wb")) as file:
-            while limit is None or file.tell() <= limit:
-                with self._explained():
-                    chunk = await anext(chunks, None)
-                if chunk is None:
-                    break
-                await in_thread(TRANSFERS, file.write, chunk)
+            async with aclosing(chunks):
+                while (limit is None or file.tell() <= limit) and (chunk := await anext(chunks, None)) is not None:
+                    await in_thread(TRANSFERS, file.write, chunk)
         return True
 
     async def write(self, key: str, content: bytes | Path) -> None:
         """The object appears whole or not at all."""
         with self._explained():
             await self._opened().put_async(key, content, chunk_size=_PART, max_concurrency=4)
+
+    async def create(self, key: str, content: bytes) -> None:
+        """Like `write`, but an object that is there already stays, if the server takes conditional writes."""
+        try:
+            with self._explained(), suppress(obstore.exceptions.AlreadyExistsError):
+                await self._opened().put_async(key, content, mode="create")
+        except SourceUnavailable:
+            if not await self.head(key):
+                await self.write(key, content)
 
     async def delete(self, key: str) -> None:
         """An object that is not there is no error."""

@@ -1,53 +1,19 @@
 """The files that a store holds, each with its record and its times."""
 
-import logging
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
-from cachetools import TTLCache
-
-from symbolizer.executables import ExecutableId, FileFacts
-from symbolizer.reasons import SourceUnavailable
+from symbolizer.executables import ExecutableId, FileFacts, Role
 from symbolizer.store import layout
 from symbolizer.store.client import Store, StoredObject, for_each
+from symbolizer.store.marks import MARKS, Marks, mark_key, notice_of_removal
 from symbolizer.store.writer import remove_file
 
-log = logging.getLogger(__name__)
-
 _SHORTEST_DIGEST = 12
-_RENEW_AFTER_SECONDS, _PAUSE_AFTER_FAILURE_SECONDS = 86400, 600
-_MOST_REMEMBERED = 100_000
 
 
-def seen_key(sha256: str) -> str:
-    """An empty object. Its time is when the file was last uploaded again, or found running."""
-    return f"seen/{sha256}"
-
-
-class Renewals:
-    """Tells `store prune` that files are still in use, at most once a day for each."""
-
-    def __init__(self, store: Store, warn: Callable[[str], object] = log.warning) -> None:
-        self._store, self._warn = store, warn
-        self._recent: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, _RENEW_AFTER_SECONDS)
-        self._paused_until = 0.0
-
-    async def renew(self, digests: Iterable[str]) -> None:
-        """A failure is only a warning, since credentials that cannot overwrite must still upload."""
-        await for_each(digests, self._renew)
-
-    async def _renew(self, sha256: str) -> None:
-        if sha256 in self._recent or time.monotonic() < self._paused_until:
-            return
-        self._recent[sha256] = None
-        try:
-            await self._store.write(seen_key(sha256), b"")
-        except SourceUnavailable as error:
-            self._recent.pop(sha256, None)
-            if (now := time.monotonic()) >= self._paused_until:
-                self._paused_until = now + _PAUSE_AFTER_FAILURE_SECONDS
-                self._warn(f"`store prune` will not know that some files are still in use: {error}")
+class Renewals(Marks):
+    renew = Marks.confirm
 
 
 @dataclass
@@ -63,6 +29,11 @@ class StoredFile:
     @property
     def size(self) -> int:
         return self.content.size if self.content else 0
+
+    @property
+    def is_part(self) -> bool:
+        """Whether it is a dwz or split file, which is part of other files' DWARF."""
+        return bool(self.facts and self.facts.role in (Role.DWZ, Role.SPLIT))
 
     def is_called(self, name: str) -> bool:
         """Whether `name` is one of its ids, its digest, or the start of that."""
@@ -84,7 +55,7 @@ async def list_files(store: Store) -> list[StoredFile]:
                     file.content = found
                 elif found.size <= layout.MAX_RECORD_BYTES:
                     file.keys.append(found.key)
-    async for found in store.objects("seen"):
+    async for found in store.objects(MARKS):
         if seen := files.get(found.key.rpartition("/")[2]):
             seen.last_seen = max(seen.last_seen, found.modified)
     return sorted(files.values(), key=lambda file: (file.uploaded, file.sha256))
@@ -99,10 +70,21 @@ async def read_records(store: Store, files: Iterable[StoredFile]) -> None:
     await for_each(files, read)
 
 
-async def delete_files(store: Store, files: Iterable[StoredFile]) -> None:
-    async def delete(file: StoredFile) -> None:
-        for key in (*file.keys, seen_key(file.sha256)):  # also those that a damaged record no longer tells of
+async def delete_file(store: Store, file: StoredFile, unless: Callable[[], Awaitable[bool]] | None = None) -> bool:
+    """False if `unless` spared it. That is asked once uploads of the file are bound to wait."""
+    async with notice_of_removal(store, file.sha256):
+        if unless and await unless():
+            return False
+        for key in (*file.keys, mark_key(file.sha256)):  # also those that a damaged record no longer tells of
             await store.delete(key)
         await remove_file(store, file.sha256, file.record or layout.Record(size=file.size, role="", offers=""))
+    return True
 
-    await for_each(files, delete)
+
+async def is_seen_since(store: Store, files: Iterable[StoredFile], when: float) -> bool:
+    """Whether any of them was marked or written since, as the store says at this moment."""
+    for file in files:
+        for key in mark_key(file.sha256), layout.file_key(file.sha256):
+            if (found := await store.head(key)) and found.modified >= when:
+                return True
+    return False

@@ -11,6 +11,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from symbolizer.executables import REDACTED, ExecutableId, FileFacts, Role
 from symbolizer.index.layout import BUILDER_VERSION
 from symbolizer.reasons import Quality
+from symbolizer.store.origin import Origin
 
 MAX_RECORD_BYTES = 16 << 20
 SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -24,6 +25,7 @@ _OFFERS = {
     "names": Quality.NAMES,
     "lines_and_inlines": Quality.LINES_AND_INLINES,
 }
+_ORIGINS = {"operator": Origin.OPERATOR, "image": Origin.IMAGE, "agent": Origin.AGENT}
 _SAME_IN_FACTS = (
     "text_span",
     "text_digest",
@@ -100,6 +102,8 @@ class Record(BaseModel):
     debuglink_crc: int | None = None
     crc: int | None = None
     is_extract: bool = False
+    line_share: float | None = None
+    origin: str = "operator"
 
     @classmethod
     def of(cls, name: str, size: int, facts: FileFacts, needs_units: tuple[str, ...] = ()) -> "Record":
@@ -110,6 +114,7 @@ class Record(BaseModel):
             offers=next(word for word, quality in _OFFERS.items() if quality is facts.quality),
             **facts.ids._asdict(),
             **{field: getattr(facts, field) for field in _SAME_IN_FACTS},
+            line_share=facts.line_share,
             needs_units=needs_units,
             holds_units=facts.split_units,
         )
@@ -124,8 +129,25 @@ class Record(BaseModel):
             quality=_OFFERS[self.offers],
             is_split=bool(self.needs_units),
             split_units=self.holds_units,
+            line_share=self._line_share(),
             **{field: getattr(self, field) for field in _SAME_IN_FACTS},
         )
+
+    @property
+    def supplied_by(self) -> Origin:
+        """An origin that only a later release knows gets the least trust."""
+        return _ORIGINS.get(self.origin, min(Origin))
+
+    def with_origin(self, origin: Origin) -> "Record":
+        return self.model_copy(update={"origin": next(word for word, one in _ORIGINS.items() if one is origin)})
+
+    def _line_share(self) -> float | None:
+        """The first release measured none. Only for DWARF is there any doubt."""
+        if self.line_share is not None or _ROLES[self.role] in (Role.DWZ, Role.SPLIT):
+            return self.line_share
+        if self.is_go and _OFFERS[self.offers] is Quality.LINES_AND_INLINES:
+            return 1.0
+        return None if self.has_dwarf else 0.0
 
 
 def parse_record(text: bytes) -> Record | None:

@@ -56,7 +56,8 @@ def split_options(url: SplitResult, options: Mapping[str, str]) -> tuple[dict[st
         except OSError as error:
             raise MissingHere(f"cannot read the store's ca_file {ca_file}: {error.strerror}") from None
     if url.scheme in _S3:
-        cloud = _aws_profile(cloud) | cloud
+        # Some compatible servers refuse the bulk call, and its answer is 200 even when our one key was denied.
+        cloud = {"disable_bulk_delete": "true"} | _aws_profile(cloud) | cloud
     endpoints = [value for key, value in cloud.items() if key.endswith(("endpoint", "endpoint_url", "base_url"))]
     if any(e.startswith("http://") for e in endpoints or [os.environ.get(name, "") for name in _ENDPOINT_VARIABLES]):
         client.setdefault("allow_http", "true")  # whoever wrote http:// meant it

@@ -4,20 +4,22 @@ import asyncio
 import json
 import time
 from collections.abc import Coroutine, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from rich.filesize import decimal
 
-from pipeline.commands.listing import offers_of, print_table
+from pipeline.commands.listing import offers_of, percent, print_table, utc_time
+from pipeline.commands.store import pruning
 from pipeline.commands.store.needs import Needs
 from pipeline.terminal import Failure, UsageError, count_of, printable, say
-from symbolizer.executables import Role
+from symbolizer.acquire.remeasuring import Remeasurer
 from symbolizer.reasons import SourceUnavailable
-from symbolizer.store.client import Store
-from symbolizer.store.inventory import StoredFile, delete_files, list_files, read_records
+from symbolizer.store.client import Store, for_each
+from symbolizer.store.inventory import StoredFile, delete_file, list_files, read_records
+from symbolizer.store.layout import Record
+from symbolizer.store.origin import Origin
 
-_RECORD_FIELDS = ("name", "role", "offers", "gnu", "go", "htlhash", "needs_dwz")
+_RECORD_FIELDS = ("name", "role", "offers", "gnu", "go", "htlhash", "needs_dwz", "origin")
 
 
 class StoreCommand:
@@ -44,11 +46,17 @@ class StoreCommand:
         needs, shown = Needs(files), self._called(name, files)
         digests = {file.sha256 for file in shown}
         related = {other.sha256: other for file in shown for other in needs.of(file) if other.sha256 not in digests}
+        remeasurer = Remeasurer(self._store)
+        for file in (*shown, *related.values()):
+            if file.record and file.facts and (facts := await remeasurer.facts(file.sha256, file.size, file.facts)):
+                measured = Record.of("", file.size, facts).model_dump(include={"offers", "line_share"})
+                file.record, file.facts = file.record.model_copy(update=measured), facts
         if self._as_json:
             self._print(shown, related=[_described(file) for file in related.values()])
             return
         for file in shown:
-            print(*(printable(f"{key:<10} {value}") for key, value in _described(file).items() if value), "", sep="\n")
+            described = _described(file) | {"line_share": file.facts and percent(file.facts.line_share)}
+            print(*(printable(f"{key:<10} {value}") for key, value in described.items() if value), "", sep="\n")
         if related:
             print("It is used together with:")
             self._print(list(related.values()))
@@ -57,7 +65,7 @@ class StoreCommand:
         files = await list_files(self._store)
         removed = self._called(name, files)
         await read_records(self._store, removed)
-        parts = {file.sha256 for file in removed if file.facts and file.facts.role in (Role.DWZ, Role.SPLIT)}
+        parts = {file.sha256 for file in removed if file.is_part}
         if parts and not even_if_needed:
             await read_records(self._store, files)
             needs = Needs(files)
@@ -66,22 +74,21 @@ class StoreCommand:
                     f"{name} is part of the DWARF of {count_of(len(users), 'other file')}, "
                     f"such as {printable(_name(users[0]))}. To remove it anyway, add --yes"
                 )
-        await delete_files(self._store, removed)
+        await for_each(removed, lambda file: delete_file(self._store, file))
         self._print(removed, deleted=True)
         say(f"removed {_total(removed)}")
 
-    async def prune(self, seconds: float, deletes: bool) -> None:
+    async def prune(self, seconds: float, deletes: bool, without_marks: bool) -> None:
         cutoff = time.time() - seconds
+        if not without_marks:
+            await pruning.require_marks(self._store, cutoff)
         files = await self._read_all()
-        # A kind of file that only a later release knows may be needed in ways that this one cannot see.
-        recent = [file for file in files if file.last_seen >= cutoff or (file.record and not file.facts)]
-        kept = Needs(files).with_all_they_need(recent)
-        pruned = [file for file in files if file.sha256 not in kept]
-        if deletes:
-            await delete_files(self._store, pruned)
-        needed = len(kept) - len(recent)
-        self._print(pruned, deleted=deletes, kept=len(kept), kept_because_needed=needed)
-        say(f"keeping {count_of(len(kept), 'file')}, of which {needed} only because a newer file needs them")
+        plan = pruning.Plan(files, cutoff)
+        pruned = await plan.carry_out(self._store) if deletes else plan.unused()
+        kept = len(files) - len(pruned)
+        needed = kept - len(plan.recent)
+        self._print(pruned, deleted=deletes, kept=kept, kept_because_needed=needed)
+        say(f"keeping {count_of(kept, 'file')}, of which {needed} only because a newer file needs them")
         say(f"removed {_total(pruned)}" if deletes else f"would remove {_total(pruned)}: add --yes to do it")
 
     async def _read_all(self) -> list[StoredFile]:
@@ -103,19 +110,20 @@ class StoreCommand:
 
 def _described(file: StoredFile) -> dict[str, Any]:
     return {key: getattr(file.record, key, "") for key in _RECORD_FIELDS} | {
+        "line_share": file.facts.line_share if file.facts else None,
         "sha256": file.sha256,
         "size": file.size,
-        "uploaded": _time(file.uploaded),
-        "last_seen": _time(file.last_seen),
+        "uploaded": utc_time(file.uploaded),
+        "last_seen": utc_time(file.last_seen),
         "problem": _problem(file),
     }
 
 
 def _row(file: StoredFile) -> tuple[str, ...]:
     first_id = file.record and (file.record.gnu or file.record.htlhash)
-    offers = offers_of(file.facts) if file.facts else "unknown"
-    name = f"{_name(file)} ({problem})" if (problem := _problem(file)) else _name(file)
-    times = _time(file.uploaded), _time(file.last_seen)
+    offers = offers_of(file.facts) if file.facts else "unknown" if file.keys else "no record"
+    name = f"{_name(file)} ({note})" if (note := _problem(file) or _supplier(file)) else _name(file)
+    times = utc_time(file.uploaded), utc_time(file.last_seen)
     return first_id or "-", file.sha256[:12], offers, decimal(file.size), *times, name
 
 
@@ -123,14 +131,14 @@ def _name(file: StoredFile) -> str:
     return (file.record and file.record.name) or "-"
 
 
+def _supplier(file: StoredFile) -> str | None:
+    return f"from an {file.record.origin}" if file.record and file.record.supplied_by < Origin.OPERATOR else None
+
+
 def _problem(file: StoredFile) -> str | None:
-    if not file.record:
-        return "its record is lost or damaged: upload it again"
+    if not file.record:  # an image's file has none until a profile shows that it ran
+        return "its record is lost or damaged: upload it again" if file.keys else None
     return None if file.size == file.record.size else "its content is lost or cut short: upload it again"
-
-
-def _time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def _total(files: Sequence[StoredFile]) -> str:

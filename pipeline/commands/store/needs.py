@@ -48,7 +48,6 @@ def _names(facts: FileFacts) -> list[str]:
         return [f"unit {unit}" for unit in facts.split_units]
     if facts.role is Role.DWZ:
         return [f"dwz {facts.ids.gnu}"]
-    if matching.is_redacted(facts.ids):
-        return []
-    ids = facts.ids.gnu, facts.ids.go, spell_crc(facts.crc), spell_crc(facts.debuglink_crc)
+    gnu, go, _ = facts.ids.identifying()
+    ids = gnu, go, spell_crc(facts.crc), spell_crc(facts.debuglink_crc)
     return [f"id {value}" for value in ids if value]

@@ -14,19 +14,21 @@ from pipeline.commands.upload.dry_run import DryRunStore
 from pipeline.commands.upload.earlier_runs import EarlierRuns
 from pipeline.commands.upload.indexing import build_indexes
 from pipeline.commands.upload.inputs import read_input
-from pipeline.commands.upload.judging import judge
+from pipeline.commands.upload.judging import Judge
 from pipeline.commands.upload.report import Report
 from pipeline.commands.upload.running import RunningFiles
 from pipeline.commands.upload.uploader import Uploader, in_batches
 from pipeline.terminal import Failure, UsageError, count_of, printable, say
+from symbolizer.acquire.jobs import split_units_needed
 from symbolizer.packages.images import DEFAULT_PLATFORMS, ImageReader
 from symbolizer.packages.unpack import Copy, Found, Problem, ScratchFull, Unpacker
 from symbolizer.reasons import Quality, SourceUnavailable
 from symbolizer.settings import Settings
 from symbolizer.sources.store import StoreSource
 from symbolizer.store.client import for_each
-from symbolizer.store.inventory import Renewals
 from symbolizer.store.layers import record_layers
+from symbolizer.store.origin import Origin
+from symbolizer.store.writer import StoreWriter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,8 +110,10 @@ class _Job:
     ) -> None:
         self._options, self._source, self._report, self._runner = options, source, report, runner
         self._unpacker = Unpacker(scratch, options.max_file_bytes, report.add)
-        self._renewals = Renewals(source.store, lambda text: say(f"warning: {text}"))
-        self._uploader = Uploader(source.store, self._renewals)
+        self._writer = StoreWriter(
+            source.store, Origin.OPERATOR, split_units_needed, lambda text: say(f"warning: {text}")
+        )
+        self._uploader = Uploader(self._writer)
         self._status = _Status()
         self._unchanged: set[str] = set()  # the digests of running files that were not read again
 
@@ -145,7 +149,7 @@ class _Job:
         return files is not None
 
     def _upload_running(self, pids: Sequence[int]) -> None:
-        running, earlier = RunningFiles(pids), EarlierRuns(self._source.store, self._renewals)
+        running, earlier = RunningFiles(pids), EarlierRuns(self._source.store, self._writer.marks)
         labels = {signature: mappings[0].label for signature, mappings in running.files.items()}
         unchanged = self._runner.run(earlier.still_stored(labels))
         self._unchanged = {stored.sha256 for stored in unchanged.values()} - self._report.files.keys()
@@ -186,7 +190,8 @@ class _Job:
         """Judging takes several requests for a file, which a timer's runs should not repeat."""
         files = self._report.files
         digests = [sha256 for sha256 in files if self._options.required or sha256 not in self._unchanged]
-        verdicts = await for_each(digests, lambda sha256: judge(self._source, files[sha256]))
+        judge = Judge(self._source, self._writer)
+        verdicts = await for_each(digests, lambda sha256: judge.verdict(files[sha256]))
         self._report.verdicts = dict(zip(digests, verdicts, strict=True))
 
     async def _index(self) -> None:

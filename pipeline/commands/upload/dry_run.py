@@ -35,3 +35,5 @@ class DryRunStore(Store):
             self._contents[key] = content
         size = len(content) if isinstance(content, bytes) else content.stat().st_size  # noqa: ASYNC240
         self._listings.setdefault(key.rpartition("/")[0], {})[key] = StoredObject(key, size, time.time())
+
+    create = write

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from pipeline.commands.upload.uploader import Stored
+from symbolizer.acquire.remeasuring import is_unmeasured
 from symbolizer.cache.disk import default_directory, key_of
 from symbolizer.store import layout
 from symbolizer.store.client import Store, for_each
-from symbolizer.store.inventory import Renewals
+from symbolizer.store.marks import MARK_EVERY_SECONDS, Marks
 
-_DAY = 86400
-_REMEMBERED_SECONDS = 7 * _DAY
+_REMEMBERED_SECONDS = 7 * 86400
 
 
 class _Known(NamedTuple):
@@ -28,8 +28,8 @@ class _Known(NamedTuple):
 class EarlierRuns:
     """It only tells which record to ask the store for, so a file that was removed is uploaded again."""
 
-    def __init__(self, store: Store, renewals: Renewals) -> None:
-        self._store, self._renewals = store, renewals
+    def __init__(self, store: Store, marks: Marks) -> None:
+        self._store, self._marks = store, marks
         self.path = default_directory() / "running" / f"{key_of(store.url)}.json"
         self._known: dict[str, _Known] = {}
         with suppress(OSError, ValueError):
@@ -37,20 +37,18 @@ class EarlierRuns:
 
     async def still_stored(self, labels: Mapping[str, str]) -> dict[str, Stored]:
         """Of the files with these signatures, those that the store has. Each costs one request, and one more a day."""
-        signatures = [signature for signature in labels if signature in self._known]
-        keys = list({self._known[signature].record_key for signature in signatures})
+        running = {signature: self._known[signature] for signature in labels if signature in self._known}
+        now = time.time()
+        due = {signature: one for signature, one in running.items() if abs(now - one.renewed) > MARK_EVERY_SECONDS}
+        await self._marks.confirm(one.sha256 for one in due.values())
+        self._known |= {signature: one._replace(renewed=now) for signature, one in due.items()}
+        keys = list({one.record_key for one in running.values()})
         records = dict(zip(keys, await for_each(keys, self._store.read), strict=True))
-        found, due, now = {}, set(), time.time()
-        for signature in signatures:
-            known = self._known[signature]
-            if (record := layout.parse_record(records[known.record_key] or b"")) and (facts := record.facts()):
-                found[signature] = Stored(
-                    labels[signature], known.sha256, record.size, facts, record.needs_units, False
-                )
-                if abs(now - known.renewed) > _DAY:
-                    due.add(known.sha256)
-                    self._known[signature] = known._replace(renewed=now)
-        await self._renewals.renew(due)
+        found = {}
+        for signature, (sha256, key, _) in running.items():
+            record = layout.parse_record(records[key] or b"")
+            if record and (facts := record.facts()) and not is_unmeasured(facts):
+                found[signature] = Stored(labels[signature], sha256, record.size, facts, record.needs_units, False)
         return found
 
     def save(self, digests: Mapping[str, str], files: Iterable[Stored]) -> None:

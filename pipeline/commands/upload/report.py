@@ -83,9 +83,10 @@ class Report:
             "status": self._status(file).replace(" ", "_"),
             "sha256": file.sha256,
             **Record.of("", file.size, file.facts).model_dump(
-                include={"size", "role", "offers", *file.facts.ids._fields}
+                include={"size", "role", "offers", "line_share", *file.facts.ids._fields}
             ),
-            "offers_with_partners": verdict.quality.name.lower() if verdict else None,
+            "offers_with_partners": verdict.best.quality.name.lower() if verdict else None,
+            "line_share_with_partners": verdict.best.line_share if verdict else None,
             "meets_requirement": not self._shortfall(file) if self.required and verdict and file.is_program else None,
             "notes": self._notes(file),
         }

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from symbolizer.acquire.jobs import inspect_files, split_units_needed
+from symbolizer.acquire.jobs import inspect_files
 from symbolizer.executables import Defect, FileFacts, Role, Unusable
 from symbolizer.packages.unpack import Copy, Problem, Skipped
 from symbolizer.store import layout
-from symbolizer.store.client import Store, for_each
-from symbolizer.store.inventory import Renewals
+from symbolizer.store.client import for_each
 from symbolizer.store.layers import held_files
-from symbolizer.store.writer import put_file
+from symbolizer.store.writer import StoreWriter
 
 _BATCH_FILES = 256
 _BATCH_BYTES = 512 << 20
@@ -46,8 +45,8 @@ def in_batches(found: Iterable[Copy | Problem]) -> Iterator[list[Copy | Problem]
 
 
 class Uploader:
-    def __init__(self, store: Store, renewals: Renewals) -> None:
-        self._store, self._renewals = store, renewals
+    def __init__(self, writer: StoreWriter) -> None:
+        self._writer = writer
         self._seen: set[str] = set()
         # By digest, the files that need not be read again: those in the store, and as None those of no use there.
         self.settled: dict[str, layout.Record | None] = {}
@@ -68,7 +67,7 @@ class Uploader:
                         unused.append(Skipped(copy.label, facts.detail))
                         self.settled[copy.sha256] = None
                 elif layout.record_keys(copy.sha256, facts):
-                    usable.append((copy, facts, await _units_needed(copy, facts)))
+                    usable.append((copy, facts))
                 else:
                     unused.append(Problem(copy.label, _NO_ID))
             return [*await for_each(usable, lambda arguments: self._put(*arguments)), *unused]
@@ -78,9 +77,10 @@ class Uploader:
 
     async def held_layer(self, label: str, digest: str) -> list[Stored] | None:
         """The files of an image's layer, if the store has them all. They count as uploaded again."""
-        if (files := await held_files(self._store, digest)) is None:
+        if (files := await held_files(self._writer.store, digest)) is None:
             return None
-        await self._renewals.renew(file.sha256 for file in files)
+        if not all(await for_each(files, lambda file: self._writer.put_record(file.sha256, file.record))):
+            return None
         return [
             Stored(f"{label}!{file.path}", file.sha256, file.record.size, facts, file.record.needs_units, is_new=False)
             for file in files
@@ -92,13 +92,7 @@ class Uploader:
         self._seen.add(copy.sha256)
         return is_first
 
-    async def _put(self, copy: Copy, facts: FileFacts, needs_units: tuple[str, ...]) -> Stored:
-        is_new = await put_file(self._store, copy.path, copy.label, copy.sha256, copy.size, facts, needs_units)
-        self.settled[copy.sha256] = layout.Record.of("", copy.size, facts, needs_units)
-        if not is_new:
-            await self._renewals.renew([copy.sha256])
-        return Stored(copy.label, copy.sha256, copy.size, facts, needs_units, is_new)
-
-
-async def _units_needed(copy: Copy, facts: FileFacts) -> tuple[str, ...]:
-    return await split_units_needed(copy.path) if facts.is_split else ()
+    async def _put(self, copy: Copy, facts: FileFacts) -> Stored:
+        record, is_new = await self._writer.put(copy.path, copy.label, copy.sha256, copy.size, facts)
+        self.settled[copy.sha256] = record
+        return Stored(copy.label, copy.sha256, copy.size, facts, record.needs_units, is_new)
