@@ -190,7 +190,7 @@ class _Job:
         """Judging takes several requests for a file, which a timer's runs should not repeat."""
         files = self._report.files
         digests = [sha256 for sha256 in files if self._options.required or sha256 not in self._unchanged]
-        judge = Judge(self._source, self._writer)
+        judge = Judge(self._source, self._writer, files)
         verdicts = await for_each(digests, lambda sha256: judge.verdict(files[sha256]))
         self._report.verdicts = dict(zip(digests, verdicts, strict=True))
 

@@ -1,5 +1,6 @@
 """What a file offers together with its partners in the store, and what it still lacks."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from pipeline.commands.listing import offers_of
@@ -29,7 +30,8 @@ class Verdict:
 class Judge:
     """Ask once all is uploaded, since a file's partners may come after it."""
 
-    def __init__(self, source: StoreSource, writer: StoreWriter) -> None:
+    def __init__(self, source: StoreSource, writer: StoreWriter, given: Container[str]) -> None:
+        self._given = given  # the digests of this run's files
         self._source, self._marks, self._remeasurer = source, writer.marks, Remeasurer(source.store, writer)
 
     async def verdict(self, stored: Stored) -> Verdict:
@@ -44,7 +46,7 @@ class Judge:
             verdict.notes.append(f"joined to a file that offers {offers_of(verdict.best)}")
         parts = await self._parts(verdict.best, units[verdict.best], verdict.lacks)
         # A `prune` that began before this upload does not know that these are needed again.
-        await self._marks.confirm(offer.sha256 for offer in (*partners, *parts))
+        await self._marks.confirm(offer.sha256 for offer in (*partners, *parts) if offer.sha256 not in self._given)
         return verdict
 
     async def _partners(self, stored: Stored, notes: list[str]) -> list[Offer]:

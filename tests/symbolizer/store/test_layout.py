@@ -38,6 +38,7 @@ FACTS = FileFacts(
     is_split=True,
     has_dwarf=True,
     needs_dwz="d00d",
+    line_share=1.0,
 )
 
 
