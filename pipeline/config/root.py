@@ -138,6 +138,10 @@ class Config(Section):
                 yield (key,), f"one of these is required: {', '.join(type(section).model_fields)}"
         if "sources" not in self.symbolizer.model_fields_set and not self.uploads:
             yield ("symbolizer", "sources"), "say where symbols are, as in `sources: [directory: {path: ./symbols}]`"
+        kafka = self.receivers.kafka
+        if kafka and "sticky" in kafka.group_rebalance_strategies and (self.defer or self.overflow):
+            why = "sticky leaves replicas without input when the group also reads a waiting topic (defer or overflow)"
+            yield ("receivers", "kafka", "group_rebalance_strategies"), f"{why}: use roundrobin or range"
         yield from self._topic_problems()
 
     def _topic_problems(self) -> Iterator[Problem]:
