@@ -1,6 +1,8 @@
-"""New entries for the function and string tables. An equal entry is reused, and nothing that is there moves."""
+"""New entries for the function and string tables. An equal entry is reused, and nothing that is in use moves."""
 
+from stages.dangling import dangling_strings
 from stages.decode import Batch
+from stages.frames import Frames
 from stages.otlp.dictionary import Dictionary, Table
 from stages.otlp.schema import tag_of
 from stages.wire.writer import Writer
@@ -14,41 +16,82 @@ _LOW_32_BITS = 2**32 - 1
 
 
 class Additions:
-    """`functions` and `strings` are to be appended to the dictionary."""
-
-    def __init__(self, batch: Batch, ours: Functions) -> None:
-        self._ours, self._texts = ours, ours.strings.joined()
-        self.functions, self.strings = Writer(16 * ours.keys.size), Writer(len(self._texts) + 3 * ours.strings.size)
-        self._function_count, self._string_count = batch.dictionary.functions.size, batch.dictionary.strings.size
+    def __init__(self, batch: Batch, ours: Functions, improved: bytearray) -> None:
+        """`improved` marks the locations whose lines are replaced."""
+        self._ours, self._texts, self._sent_functions = ours, ours.strings.joined(), batch.dictionary.functions
+        self._strings, self._string_count = (
+            Writer(len(self._texts) + 3 * ours.strings.size),
+            batch.dictionary.strings.size,
+        )
         # An entry of ours at a dangling index would lend somebody else's frame our name. Index 0 means "not set".
-        self._no_functions, self._no_strings = {0, *batch.dangling_functions}, {0}
+        self._no_functions = {0, *batch.dangling_functions}
+        self._no_strings = {0, *dangling_strings(batch.message, batch.dictionary)}
         # Each of these holds a number plus 1, or 0 for none.
         self._index_of_function, self._index_of_string = Numbers(ours.keys.size), Numbers(ours.strings.size)
         self._our_string = Numbers(self._string_count)
+        self._our_function = Numbers(self._sent_functions.size, self._sent_functions.size + ours.keys.size)
         self._match_strings(batch.message, batch.dictionary.strings)
         self._match_functions(batch.dictionary)
+        self._free, self._reused = Numbers(), 0
+        self._find_free_places(batch.frames, improved)
 
     def function_index(self, ours: int) -> int:
         """Only a function that is asked for is added."""
         if not self._index_of_function.items[ours]:
-            writer = self.functions
-            self._function_count = _skip(writer, _FUNCTIONS, self._function_count, self._no_functions) + 1
-            self._index_of_function.items[ours] = self._function_count
-            opened = writer.begin(_FUNCTIONS)
-            writer.number(_NAME, self._string_index(self._ours.field(ours, 0)))
-            writer.number(_SYSTEM_NAME, self._string_index(self._ours.field(ours, 1)))
-            writer.number(_FILE, self._string_index(self._ours.field(ours, 2)))
-            writer.number(_START_LINE, self._ours.field(ours, 3))
-            writer.end(opened)
+            index = self._next_place()
+            self._index_of_function.items[ours], self._our_function.items[index] = index + 1, ours + 1
         return self._index_of_function.items[ours] - 1
+
+    def tables(self) -> tuple[memoryview, memoryview]:
+        """The strings to append, and the whole function table. Call it last."""
+        writer = Writer(24 * self._our_function.size)
+        for index in range(self._our_function.size):
+            if ours := self._our_function.items[index]:
+                self._write_function(writer, ours - 1)
+            else:
+                entry = self._sent_functions.entry(index)
+                writer.part(_FUNCTIONS, entry.data, entry.at, entry.end)
+        return self._strings.written(), writer.written()
+
+    def _next_place(self) -> int:
+        if self._reused < self._free.size:
+            self._reused += 1
+            return self._free.items[self._reused - 1]
+        while _is_forbidden(self._our_function.size, self._no_functions):
+            self._our_function.append(0)
+        self._our_function.append(0)
+        return self._our_function.size - 1
+
+    def _write_function(self, writer: Writer, ours: int) -> None:
+        opened = writer.begin(_FUNCTIONS)
+        writer.number(_NAME, self._string_index(self._ours.field(ours, 0)))
+        writer.number(_SYSTEM_NAME, self._string_index(self._ours.field(ours, 1)))
+        writer.number(_FILE, self._string_index(self._ours.field(ours, 2)))
+        writer.number(_START_LINE, self._ours.field(ours, 3))
+        writer.end(opened)
 
     def _string_index(self, ours: int) -> int:
         if not self._index_of_string.items[ours]:
-            self._string_count = _skip(self.strings, _STRINGS, self._string_count, self._no_strings) + 1
+            while _is_forbidden(self._string_count, self._no_strings):
+                self._strings.text(_STRINGS, b"")
+                self._string_count += 1
+            self._string_count += 1
             self._index_of_string.items[ours] = self._string_count
             edges = self._ours.strings.edges
-            self.strings.part(_STRINGS, self._texts, edges.items[ours], edges.items[ours + 1])
+            self._strings.part(_STRINGS, self._texts, edges.items[ours], edges.items[ours + 1])
         return self._index_of_string.items[ours] - 1
+
+    def _find_free_places(self, frames: Frames, improved: bytearray) -> None:
+        """The functions that only replaced lines refer to, unless they equal one of ours."""
+        replaced = Numbers(self._sent_functions.size)
+        for ours in range(self._index_of_function.size):
+            if index := self._index_of_function.items[ours]:
+                replaced.items[index - 1] = frames.lines_of_function.items[index - 1]  # so it is never reached
+        for location in range(frames.size):
+            if improved[location] and 0 < (index := frames.function.items[location]) < replaced.size:
+                replaced.items[index] += 1
+                if replaced.items[index] == frames.lines_of_function.items[index]:
+                    self._free.append(index)
 
     def _match_strings(self, message: bytes, table: Table) -> None:
         for index in range(table.size):
@@ -78,9 +121,5 @@ class Additions:
         return 0
 
 
-def _skip(writer: Writer, tag: int, index: int, forbidden: set[int]) -> int:
-    """The next index that is allowed. Those before it get empty entries."""
-    while (index == 0 or len(forbidden) > 1) and index in forbidden:
-        writer.text(tag, b"")
-        index += 1
-    return index
+def _is_forbidden(index: int, forbidden: set[int]) -> bool:
+    return (index == 0 or len(forbidden) > 1) and index in forbidden  # mostly only 0 is, which spares the lookup

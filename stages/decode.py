@@ -15,7 +15,7 @@ NO_EXECUTABLE = _NO_EXECUTABLE = -1
 _UNTYPED, _GO, _KERNEL = mappings.UNTYPED, mappings.GO, mappings.KERNEL
 # An untyped address with these bits is the kernel's, moved at each boot. arm64 may sign a pointer in bit 63, never 55.
 _KERNEL_BITS = 1 << 63 | 1 << 55
-_LONGEST_PATH, _LONGEST_NAME = 1 << 16, 1024  # every mapping or function may share one huge string
+_LONGEST_PATH, LONGEST_NAME = 1 << 16, 1024  # every mapping or function may share one huge string
 
 _MAPPING_INDEX, _ADDRESS = tag_of("Location.mapping_index"), tag_of("Location.address")
 _LINES, _ATTRIBUTES = tag_of("Location.lines"), tag_of("Location.attribute_indices")
@@ -37,7 +37,8 @@ class Mapping:
 
 class Batch:
     def __init__(self, message: bytes, dictionary: Dictionary) -> None:
-        self.message, self.dictionary, self.frames = message, dictionary, Frames(dictionary.locations.size)
+        self.message, self.dictionary = message, dictionary
+        self.frames = Frames(dictionary.locations.size, dictionary.functions.size)
         self.mappings: list[Mapping] = []  # those of the frames
         self.executables: list[ExecutableId] = []  # what the caller must lease
         self.kernels: set[ExecutableId] = set()  # the executables that are a kernel or one of its modules
@@ -57,8 +58,8 @@ class Batch:
         if (names := self._names.get(index)) is None:  # many frames may share one huge function
             function, strings = self.dictionary.functions.entry(index), self.dictionary.strings
             names = self._names[index] = (
-                strings.entry(function.number(_NAME)).head(_LONGEST_NAME),
-                strings.entry(function.number(_SYSTEM_NAME)).head(_LONGEST_NAME),
+                strings.entry(function.number(_NAME)).head(LONGEST_NAME),
+                strings.entry(function.number(_SYSTEM_NAME)).head(LONGEST_NAME),
             )
         return names
 
@@ -109,8 +110,7 @@ class _Decoder:
             if not self._mapping_of.items[mapping]:
                 self._add_mapping(mapping)
             self._frames.mapping.items[index] = self._mapping_of.items[mapping] - 1
-            if kind not in (_UNTYPED, _KERNEL) or self._frames.executable(index) != _NO_EXECUTABLE:
-                self._take(index, kind)
+            self._take(index, kind)
 
     def _read_line(self, index: int, line: Reader) -> None:
         function, has_number = 0, False
@@ -124,6 +124,8 @@ class _Decoder:
         self._frames.has_line_number[index] = has_number
         if function >= self._dictionary.functions.size:
             self._batch.dangling_functions.add(function)
+        else:
+            self._frames.lines_of_function.items[function] += 1
 
     def _may_be_ours(self, index: int, kind: int) -> bool:
         if kind == _KERNEL:  # an answer is believed only if it agrees with the name that was sent
@@ -132,13 +134,16 @@ class _Decoder:
 
     def _take(self, index: int, kind: int) -> None:
         batch, frames = self._batch, self._frames
-        frames.kind[index] = kind
-        if kind == _KERNEL:
-            batch.kernels.add(batch.executables[frames.executable(index)])
-        elif kind != _GO and frames.lines.items[index] == 1 and not frames.has_line_number[index]:
+        if kind not in (_GO, _KERNEL) and frames.lines.items[index] == 1 and not frames.has_line_number[index]:
             names = batch.sent_names(index)
             if names and is_placeholder(names[0]):
                 frames.has_placeholder[index], frames.lines.items[index] = True, 0
+        if kind not in (_UNTYPED, _KERNEL) or frames.executable(index) != _NO_EXECUTABLE:
+            frames.kind[index] = kind
+            if kind == _KERNEL:
+                batch.kernels.add(batch.executables[frames.executable(index)])
+        elif frames.address[index] and not frames.lines.items[index]:  # other runtimes' untyped frames have names
+            frames.kind[index] = kind
 
     def _add_mapping(self, index: int) -> None:
         entry = self._dictionary.mappings.entry(index or self._dictionary.mappings.size)  # 0 always means "unknown"

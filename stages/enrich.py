@@ -9,6 +9,7 @@ from stages.wire.reader import Reader
 from stages.wire.writer import Writer
 
 _DICTIONARY, _LOCATIONS = tag_of("ProfilesData.dictionary"), tag_of("ProfilesDictionary.location_table")
+_FUNCTIONS = tag_of("ProfilesDictionary.function_table")
 _LINES, _FUNCTION_INDEX, _LINE = tag_of("Location.lines"), tag_of("Line.function_index"), tag_of("Line.line")
 _BYTES_FOR_A_LINE = 8  # as a rule; the writer grows if they take more
 
@@ -18,10 +19,10 @@ def enrich(batch: Batch, answers: Answers, limits: Limits = DEFAULT_LIMITS) -> b
     improved = _improved_locations(batch, answers)
     if True not in improved:
         return batch.message
-    additions = Additions(batch, answers.functions)
+    additions = Additions(batch, answers.functions, improved)
     others, dictionary = Writer(), Writer(len(batch.message) + _BYTES_FOR_A_LINE * answers.depth.total())
     _copy_with_lines(Reader(batch.message), others, dictionary, _Lines(answers, additions), improved)
-    tables = dictionary.written(), additions.functions.written(), additions.strings.written()
+    tables = dictionary.written(), *additions.tables()
     others.varint(_DICTIONARY)
     others.varint(size := sum(map(len, tables)))
     limits.check("max_named_bytes", others.size + size, "with its names it would take {} bytes")
@@ -67,16 +68,19 @@ class _Lines:
 
 
 def _copy_with_lines(message: Reader, others: Writer, dictionary: Writer, lines: _Lines, improved: bytearray) -> None:
+    """Leaves the functions out."""
     location = 0
     while message.next():
         if message.tag != _DICTIONARY:
             others.field(message)
             continue
         entries, copied = message.inside(), message.value_at
-        while entries.find(_LOCATIONS):
-            if improved[location]:
+        while entries.next():
+            is_improved = entries.tag == _LOCATIONS and improved[location]
+            if is_improved or entries.tag == _FUNCTIONS:
                 dictionary.copy(message.data, copied, entries.start)
-                lines.write_location(dictionary, entries.inside(), location)
                 copied = entries.at
-            location += 1
+            if is_improved:
+                lines.write_location(dictionary, entries.inside(), location)
+            location += entries.tag == _LOCATIONS
         dictionary.copy(message.data, copied, message.at)

@@ -9,7 +9,7 @@ _GO, _KERNEL, _OTHER = mappings.GO, mappings.KERNEL, mappings.OTHER
 class Frames:
     """The columns mean something only for a location that `is_ours` to name."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, functions: int) -> None:
         self.size, self.kind = size, bytearray([_OTHER]) * size
         self.address = wide_numbers(size)  # as it was sent
         self.mapping = Numbers(size)  # a position in `Batch.mappings`
@@ -17,6 +17,7 @@ class Frames:
         self.has_placeholder = bytearray(size)  # from an earlier pass, so it is still unnamed
         self.function, self.has_line_number = Numbers(size), bytearray(size)  # of its outermost line
         self.executable_of_mapping = Numbers()  # plus 1
+        self.lines_of_function = Numbers(functions)  # how many lines of any location refer to it
 
     def is_ours(self, location: int) -> bool:
         return self.kind[location] != _OTHER

@@ -1,8 +1,5 @@
 """Names such as `[libfoo.so]` and `[libfoo.so+0x1a2b0]`, for backends that hide frames without lines."""
 
-from bisect import bisect_left
-from itertools import accumulate
-
 from stages.decode import Batch
 from stages.limits import DEFAULT_LIMITS, Limits
 from stages.resolve import Answers
@@ -20,12 +17,12 @@ def add_placeholders(
 ) -> None:
     """Answers each frame that would leave without lines with its file's name. Raises OverLimit."""
     functions: dict[tuple[int, int | None], int] = {}  # by mapping and function start
-    frames, size, edges = batch.frames, 0, list(accumulate(answers.wanted.counts))
+    frames, size = batch.frames, 0
     for location, depth in enumerate(answers.depth.view()):
         if depth or not frames.is_ours(location) or frames.lines.items[location]:
             continue
         mapping = frames.mapping.items[location]
-        start = _function_start(answers, edges, location) if by_function else None
+        start = _function_start(answers, location) if by_function else None
         if start is None and frames.has_placeholder[location]:  # an earlier pass's may tell more than the file's name
             continue
         if (mapping, start) not in functions:
@@ -37,9 +34,8 @@ def add_placeholders(
         answers.give(location, functions[mapping, start])
 
 
-def _function_start(answers: Answers, edges: list[int], location: int) -> int | None:
-    """`edges` says where each handle's addresses end."""
-    wanted = answers.wanted
-    if not (position := wanted.address_of.items[location]):
+def _function_start(answers: Answers, location: int) -> int | None:
+    if not answers.wanted.address_of.items[location]:
         return None
-    return wanted.handles[bisect_left(edges, position)].tables.function_start(wanted.addresses[position - 1])
+    index, address = answers.wanted.place_of(location)
+    return index.tables.function_start(address)

@@ -1,6 +1,7 @@
 """Stage 3: ask the indexes, in one call, and give each frame its answer."""
 
 from stages.deduplicate import Wanted
+from stages.go_names import drop_contradicted
 from stages.limits import DEFAULT_LIMITS, Limits
 from symbolizer.common.arrays import Numbers
 from symbolizer.index.functions import Functions
@@ -30,9 +31,11 @@ def resolve(wanted: Wanted, names: NameStyle = NameStyle.FULL, limits: Limits = 
     limits.check("max_lines", _for_each_location(wanted, search.depths).total(), "its locations would get {} lines")
     search.read_frames()
     try:
-        return Answers(wanted, search, search.read_names(names, limits.max_named_bytes))
+        functions = search.read_names(names, limits.max_named_bytes)
     except NamesTooLarge:
         raise limits.exceeded("max_named_bytes", "its names alone would take too many bytes") from None
+    drop_contradicted(wanted, search, functions)
+    return Answers(wanted, search, functions)
 
 
 def _for_each_location(wanted: Wanted, by_address: Numbers) -> Numbers:

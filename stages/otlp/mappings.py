@@ -1,15 +1,16 @@
 """What the dictionary's attributes say: which executable a mapping is, and what kind of frame a location is."""
 
+import re
 from functools import lru_cache
 
 from stages.otlp.dictionary import Dictionary
 from stages.otlp.schema import tag_of
 from stages.wire.reader import Reader
-from symbolizer.executables import ExecutableId
+from symbolizer.executables import REDACTED, ExecutableId
 
 # A location with several attributes is of the greatest kind among them. The last is interpreted or unknown code.
 UNTYPED, NATIVE, GO, KERNEL, OTHER = range(5)
-_KINDS = {b"native": NATIVE, b"go": GO, b"kernel": KERNEL}
+_KINDS = {b"native": NATIVE, b"rust": NATIVE, b"go": GO, b"kernel": KERNEL}
 _FRAME_TYPE_KEY = b"profile.frame.type"
 _NOT_READ = 255
 
@@ -21,6 +22,8 @@ _ID_KEYS = {
     b"process.executable.build_id.profiling": _HTLHASH,  # its former name
 }
 _HTLHASH_DIGITS = 32
+_HEXADECIMAL = re.compile(rb"(?:[0-9a-fA-F]{2})+")
+_GO_ID = re.compile(rb"[\w-]{20}(?:/[\w-]{20})+|" + REDACTED.encode())
 _LONGEST_TEXT = 512  # every mapping may share one huge string
 
 _KEY, _VALUE = tag_of("KeyValueAndUnit.key_strindex"), tag_of("KeyValueAndUnit.value")
@@ -77,10 +80,22 @@ class Attributes:
         return self._strings.entry(key).head(_LONGEST_TEXT) if key < self._strings.size else None, text
 
 
+def is_from_ebpf_profiler(ids: ExecutableId) -> bool:
+    """Only it calls an id an htlhash. One that was sent as a GNU id may be either."""
+    return ids.htlhash not in ("", ids.gnu)
+
+
+def _go_id_as_text(sent: bytes) -> bytes:
+    """Parca's tools write a Go id in hexadecimal."""
+    text = bytes.fromhex(sent.decode()) if _HEXADECIMAL.fullmatch(sent) else b""
+    return text if _GO_ID.fullmatch(text) else sent
+
+
 @lru_cache(maxsize=8192)  # the same object is also quicker to find, wherever it is a key
 def _executable(*ids: bytes) -> ExecutableId | None:
-    gnu, go, htlhash = (text.decode(errors="replace") for text in ids)
-    if "/" in gnu and not go:  # pprof has one build id, and its converters call whatever it holds a GNU id
+    gnu, go, htlhash = (_go_id_as_text(text).decode(errors="replace") for text in ids)
+    # pprof has one build id, and its converters call whatever it holds a GNU id.
+    if ("/" in gnu or gnu == REDACTED) and go in ("", gnu):
         gnu, go = "", gnu
     elif len(gnu) == _HTLHASH_DIGITS and not htlhash:  # it is sought as both, and the file that is found tells which
         htlhash = gnu

@@ -13,5 +13,5 @@ cdef class Field:
 cdef class Shape:
     cdef readonly str name
     cdef readonly list fields
-    cdef public bint holds_values
+    cdef public bint holds_values, holds_strings
     cpdef Field field(self, u64 tag)

@@ -10,6 +10,7 @@ from stages.wire.reader import LEN, VARINT
 
 MAX_DEPTH = 100  # of nested messages: protobuf's own limit, in Python, C++ and Java
 _TAGS = 128  # no field of OTLP or pprof has a larger one
+_STRINGS = TABLE_NAMES.index("string") + 1
 _NOT_NUMBERS = FieldDescriptor.TYPE_MESSAGE, FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES
 
 
@@ -27,6 +28,7 @@ class Shape:
     def __init__(self, name: str) -> None:
         self.name, self.fields = name, [_UNKNOWN] * _TAGS
         self.holds_values = name == "AnyValue"  # at any depth; only values can nest without end
+        self.holds_strings = False  # indices into the string table, at any depth
 
     def field(self, tag: int) -> Field:
         return self.fields[tag if tag < _TAGS else 0]
@@ -42,6 +44,7 @@ def shape_of(message_class: Any) -> Shape:
     for _ in shapes:  # values hold one another, so this takes several rounds to spread
         for shape in shapes.values():
             shape.holds_values |= any(field.inner and field.inner.holds_values for field in shape.fields)
+            shape.holds_strings |= any(f.inner.holds_strings if f.inner else f.table == _STRINGS for f in shape.fields)
     return outermost
 
 
@@ -67,5 +70,5 @@ def _table_of(name: str) -> int:
     """OTLP's names tell: `filename_strindex`, `stack_index`, `attribute_indices`."""
     table, _, ending = name.rpartition("_")
     if ending in ("strindex", "strindices"):
-        return TABLE_NAMES.index("string") + 1
+        return _STRINGS
     return TABLE_NAMES.index(table) + 1 if ending in ("index", "indices") else 0

@@ -17,6 +17,7 @@ cdef class Strings:
     cpdef u64 find(self, Source source, u64 start, u64 size) except? 0xFFFFFFFF
     @cython.locals(clashes=u64, target=Pointer)
     cpdef u64 number(self, Source source, u64 start, u64 size) except? 0xFFFFFFFF
+    cpdef bint equals(self, u64 number, Source source, u64 start, u64 size) except -1
     cpdef bytes text(self, u64 number)
     @cython.locals(ours=Pointer, differences=cython.uchar)
     cdef inline bint _equals(self, u64 number, Source source, u64 start, u64 size) except -1

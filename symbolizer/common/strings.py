@@ -50,6 +50,12 @@ class Strings:
         self.size += 1
         return number
 
+    def equals(self, number: int, source: Any, start: int, size: int) -> bool:
+        if number >= self.size or not start <= start + size <= len(source):
+            raise IndexError("there is no such string")
+        is_as_long = self.edges.items[number + 1] - self.edges.items[number] == size
+        return is_as_long and self._equals(number, source, start, size)
+
     def add(self, text: bytes) -> int:
         return self.number(text, 0, len(text))
 

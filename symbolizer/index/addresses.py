@@ -1,7 +1,7 @@
 """From the addresses in a profile to ELF addresses. No field says which kind a profile holds, so its mapping must.
 
 Writers merge, split and trim mappings, and some lose the offset. So a mapping is believed only if its start, length
-and offset fit the file's segments in exactly one way. docs/addresses.md lists the forms.
+and offset fit the file's segments in exactly one way. docs/unnamed-frames.md lists the forms.
 """
 
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from symbolizer.index.layout import Image, Load
 
 _ALL_BITS = 2**64 - 1
+_NO_LIMIT = 2**63 - 1  # what writers give, or more, when they do not know
 _PAGE, _HUGE_PAGE = 1 << 12, 1 << 21
 _PAGE_SIZES = {"EM_X86_64": (_PAGE,), "EM_386": (_PAGE,)}
 _ANY_PAGE_SIZE = (_PAGE, 1 << 14, 1 << 16)
@@ -22,13 +23,15 @@ def load_bias(image: Image, start: int, limit: int, file_offset: int, from_ebpf_
     """What to subtract from this mapping's addresses, or None when it cannot be known for certain."""
     if from_ebpf_profiler and _overlaps_code(image, start, limit):  # it sends ELF addresses, and a range to match
         return 0
-    if start == 0 and (limit == 0 or (limit, file_offset) == (_ALL_BITS, 0)):
+    if has_range_zero(start, limit, file_offset):
         return 0
     may_be_file_offsets = start == file_offset
     if limit == 0:  # with no length, only ELF addresses can be confirmed
         return 0 if _lies_in_code(image, start, start + 1) or start == _first_page(image) else None
+    if not image.relocatable and start and is_far_larger(image, start, limit, with_data=True):
+        return None
     if not may_be_file_offsets:
-        if not image.relocatable:
+        if not image.relocatable and not _lies_above(image, start):  # Node.js maps its own code again, far above it
             is_in_place = start >= _first_page(image) and _overlaps_code(image, start, limit)
             return 0 if is_in_place or _covers_code(image, start, limit) else None
         if _lies_in_code(image, start, limit):
@@ -39,6 +42,29 @@ def load_bias(image: Image, start: int, limit: int, file_offset: int, from_ebpf_
     if address is not None and (start - address) % _PAGE == 0:
         return start - address
     return 0 if not image.relocatable and _covers_code(image, start, limit) else None
+
+
+def has_range_zero(start: int, limit: int, file_offset: int) -> bool:
+    return start == 0 and (limit == 0 or (limit, file_offset) == (_ALL_BITS, 0))
+
+
+def biases_of_file_offsets(image: Image) -> set[int]:
+    """What would turn file offsets into ELF addresses, where they differ. A debug file gives only its bounds."""
+    code = [one for one in _segments(image, _PAGE) if one.flags & _EXECUTE]
+    return {offset - one.start for one in code for offset in (one.least_offset, one.most_offset)} - {0}
+
+
+def is_far_larger(image: Image, start: int, limit: int, with_data: bool = False) -> bool:
+    """Whether a mapping is too long to be of this build. One that is exactly the code and its neighbours is not."""
+    if limit >= _NO_LIMIT or not image.loads:  # an extract's code sections may be a small part of their segment
+        return False
+    parts, page = image.loads if with_data else image.segments, _page_sizes(image)[-1]
+    if not parts or limit - start <= 2 * (parts[0].size + 2 * page):
+        return False
+    first, end = min(one.address for one in parts), max(one.address + one.size for one in parts)
+    if limit - start <= 2 * (_up(end, page) - _down(first, page) + page):
+        return False
+    return with_data or not _is_whole_segments(image, start, limit)
 
 
 def address_mask(image: Image, limit: int) -> int:
@@ -54,6 +80,22 @@ def _overlaps_code(image: Image, start: int, limit: int) -> bool:
         if start < address + size and address < limit:
             return True
     return False
+
+
+def _is_whole_segments(image: Image, start: int, limit: int) -> bool:
+    """For ELF addresses. With READ_IMPLIES_EXEC, the kernel lists code and data as one mapping."""
+    return any(
+        any(start == _down(one.address, page) for one in image.loads)
+        and any(
+            limit == _up(one.address + one.size, page) or (one.flags & _WRITE and 0 <= limit - one.address <= one.size)
+            for one in image.loads
+        )
+        for page in _page_sizes(image)
+    )
+
+
+def _lies_above(image: Image, start: int) -> bool:
+    return bool(image.loads) and all(one.address + one.size <= start for one in image.loads)
 
 
 def _covers_code(image: Image, start: int, limit: int) -> bool:

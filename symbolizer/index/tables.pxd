@@ -21,8 +21,9 @@ cdef class Tables:
     cdef u64 start_line(self, u64 function) except? 0xFFFFFFFF
     @cython.locals(start=u64, size=u64)
     cdef u64 add_string(self, u64 function, u64 column, Strings strings) except? 0xFFFFFFFF
+    cpdef bint is_named(self, u64 address) except -1
     @cython.locals(depth=u64, first_caller=u64, function=u64)
-    cpdef tuple outermost_names(self, u64 address)
+    cpdef list names_at(self, u64 address)
     cpdef object function_start(self, u64 address)
     cdef inline (u64, u64) _span(self, u64 function, u64 column) noexcept
     cdef bytes _text(self, u64 function, u64 column)

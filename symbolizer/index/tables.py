@@ -66,14 +66,26 @@ class Tables:
         start, size = self._span(function, column)
         return strings.number(self._strings, start, size)
 
-    def outermost_names(self, address: int) -> tuple[bytes, bytes] | None:
-        """The name and the system name of the function that holds an ELF address."""
+    def is_named(self, address: int) -> bool:
+        return self.words[self._rows + _ROW_COLUMNS * self._search_one(address, 0, self._rows) + _DEPTH] > 0
+
+    def names_at(self, address: int) -> list[tuple[bytes, bytes]]:
+        """The name and the system name of each frame at an ELF address, innermost first."""
         row = self._rows + _ROW_COLUMNS * self._search_one(address, 0, self._rows)
         depth, first_caller = self.words[row + _DEPTH], self.words[row + _FIRST_CALLER]
-        if not 0 < depth <= _MAX_DEPTH or (depth > 1 and first_caller + depth > self._callers + 1):
-            return None
-        function = self.words[self._callers_at + _CALLER_COLUMNS * (first_caller + depth - 2) if depth > 1 else row]
-        return (self._text(function, 0), self._text(function, 1)) if function < self.functions else None
+        if depth > _MAX_DEPTH or (depth > 1 and first_caller + depth > self._callers + 1):
+            return []
+        names = []
+        for level in range(depth):
+            function = self.words[self._callers_at + _CALLER_COLUMNS * (first_caller + level - 1) if level else row]
+            if function >= self.functions:
+                return []
+            names.append((self._text(function, 0), self._text(function, 1)))
+        return names
+
+    def outermost_names(self, address: int) -> tuple[bytes, bytes] | None:
+        names = self.names_at(address)
+        return names.pop() if names else None
 
     def function_start(self, address: int) -> int | None:
         """The start of the `.eh_frame` range that holds an ELF address. It needs no name to be known."""

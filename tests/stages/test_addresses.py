@@ -144,6 +144,12 @@ def forms(program, chance):
             is_clear = not is_moved or plain.offset or not position
             yield "merged", program.pages(base, page, first, last), both if is_clear else ()
 
+    if program.is_fixed:  # Node.js maps a part of its own code a second time
+        again = 0x7F3A_4000_1000 - plain.start - 3 * PAGE
+        part = Mapping(again + plain.start + 3 * PAGE, again + plain.start + 9 * PAGE, plain.offset + 3 * PAGE, again)
+        yield "mapped twice", part, ["binary"]
+        yield "mapped twice, without offset", part._replace(offset=0), ()
+
     has_gap = code.address - loads[0].address != code.offset  # a debug file does not tell how wide it is
     for name, part in split_at_huge_pages(plain).items():
         is_clear = not is_moved or not has_gap or name != "on"
@@ -244,3 +250,50 @@ async def test_only_arm64_addresses_lose_their_signatures(programs, files, base,
         truths.append([])
     async with rewriter_for(files / "binary") as rewriter:
         assert names_of(await rewriter.rewrite(batch.bytes())) == truths
+
+
+@pytest.mark.parametrize("at_hand", ["binary", "debug"])
+@pytest.mark.parametrize("from_profiler", [True, False])
+async def test_a_mapping_far_larger_than_the_code_shows_that_the_file_is_another_build(
+    programs, files, at_hand, from_profiler
+):
+    chance, batch = random.Random(2), Builder()
+    for program in programs.values():
+        mapping, ids = program.pages(0), {"gnu": program.id, **({"htlhash": "ab" * 16} if from_profiler else {})}
+        length = mapping.limit - mapping.start
+        program.add_frames(batch, mapping, chance, (mapping.start, mapping.start + 8 * length, mapping.offset), **ids)
+        if from_profiler:  # a part that would fit is of that other build too
+            program.add_frames(batch, mapping, chance, **ids)
+    async with rewriter_for(files / at_hand) as rewriter:
+        assert not any(names_of(await rewriter.rewrite(batch.bytes())))
+        assert {report.reason for report in rewriter.report()} == {Reason.MAPPING_MISMATCH}
+
+
+@pytest.mark.parametrize("at_hand", ["binary", "debug"])
+async def test_the_profilers_mapping_may_hold_the_data_around_the_code(programs, files, at_hand):
+    chance, batch, truths = random.Random(3), Builder(), []
+    for program in programs.values():  # as under READ_IMPLIES_EXEC
+        mapping = program.pages(0, first=program.loads[0], last=program.loads[-1])
+        truths += program.add_frames(batch, mapping, chance, gnu=program.id, htlhash="ab" * 16)
+    async with rewriter_for(files / at_hand) as rewriter:
+        assert names_of(await rewriter.rewrite(batch.bytes())) == truths
+
+
+@pytest.mark.parametrize("at_hand", ["binary", "debug"])
+@pytest.mark.parametrize("limit", [0, 2**64 - 1])
+@pytest.mark.parametrize("form", ["ELF addresses", "ELF addresses and a stray", "file offsets"])
+async def test_the_addresses_decide_how_to_read_a_mapping_of_range_zero(programs, files, at_hand, limit, form):
+    batch, truths = Builder(), []
+    for program in programs.values():
+        shift = program.code.offset - program.code.address if form == "file offsets" else 0
+        mapping, starts = batch.mapping("app", 0, limit, 0, gnu=program.id), sorted(program.functions)
+        for start in starts[:4] + starts[-4:]:  # the functions lie end to end, so only the edges tell
+            batch.location(mapping, start + 8 + shift, kind=None)
+            truths.append([program.functions[start]])
+        if "stray" in form:
+            batch.location(mapping, max(program.code.address - 8, 8), kind=None)
+            truths.append([])
+    async with rewriter_for(files / at_hand) as rewriter:
+        once = await rewriter.rewrite(batch.bytes())
+        assert names_of(once) == truths
+        assert await rewriter.rewrite(once) is once

@@ -44,6 +44,40 @@ def test_a_dangling_reference_does_not_pick_up_what_we_append(batch, indexes):
     assert [one.name for one in frames[3]] == ["", ""]
 
 
+def profile_of(data):
+    return data.resource_profiles[0].scope_profiles[0].profiles[0]
+
+
+STRING_INDICES = {
+    "a mapping's file": lambda data: (data.dictionary.mapping_table[2], "filename_strindex"),
+    "an unused mapping's file": lambda data: (data.dictionary.mapping_table.add(), "filename_strindex"),
+    "an attribute's key": lambda data: (data.dictionary.attribute_table.add(), "key_strindex"),
+    "an attribute's unit": lambda data: (data.dictionary.attribute_table.add(), "unit_strindex"),
+    "an attribute's value": lambda data: (data.dictionary.attribute_table.add().value, "string_value_strindex"),
+    "a value in a list": lambda data: (
+        data.dictionary.attribute_table.add().value.array_value.values.add(),
+        "string_value_strindex",
+    ),
+    "a resource's key": lambda data: (data.resource_profiles[0].resource.attributes.add(), "key_strindex"),
+    "a scope's value": lambda data: (
+        data.resource_profiles[0].scope_profiles[0].scope.attributes.add().value,
+        "string_value_strindex",
+    ),
+    "a sample type": lambda data: (profile_of(data).sample_type, "type_strindex"),
+    "a period's unit": lambda data: (profile_of(data).period_type, "unit_strindex"),
+}
+
+
+@pytest.mark.parametrize("what", STRING_INDICES)
+def test_a_dangling_string_index_never_comes_to_point_at_our_names(batch, indexes, what):
+    batch.process([1])
+    index = len(batch.dictionary.string_table) + 1
+    setattr(*STRING_INDICES[what](batch.data), index)
+    output = rewrite(nest(1, body=b"\x0a\x05cut") + batch.bytes(), indexes)  # after a damaged resource
+    assert frames_of(output[7:])[1:] == [MAIN, INLINED]
+    assert ProfilesData.FromString(output[7:]).dictionary.string_table[index] == ""
+
+
 def test_a_second_pass_changes_nothing_after_gaps_were_filled(batch, indexes):
     batch.dictionary.string_table[0] = "real"
     batch.dictionary.location_table[2].address = 0x1200  # which has no file

@@ -5,11 +5,15 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from stages.decode import decode
 from stages.deduplicate import deduplicate
+from stages.outcomes import count_outcomes
+from stages.resolve import resolve
 from stages.wire.fields import fields
 from symbolizer.executables import ExecutableId
 from symbolizer.reasons import NameStyle
 from tests.support.batches import ID_KEY, Builder, frame, frames_of, make_index, nest, rewrite
 from tests.support.index_fixtures import INLINED, MAIN, NAME_ONLY
+
+GO_ID = "/".join(letter * 19 + "-" for letter in "aBcD")
 
 
 def one_frame(address, kind="native", frames=(), **mapping):
@@ -42,6 +46,18 @@ def test_a_frame_without_a_type_is_named_unless_it_is_in_kernel_space(indexes):
     assert decode(one_frame(0xFFFFFFFF81000000, None)).executables == []
 
 
+def test_a_frame_of_type_rust_is_native(indexes):
+    assert frames_of(rewrite(one_frame(0x1000, "rust"), indexes))[1] == MAIN
+
+
+@pytest.mark.parametrize(
+    ("frames", "unnamed"), [([], 1), ([frame("[app]", system_name="")], 1), ([frame("Main.run", 3, "Main.java")], 0)]
+)
+def test_a_frame_without_a_type_an_id_or_a_name_counts_as_unnamed(frames, unnamed):
+    batch = decode(one_frame(0x1000, None, frames, name="app"))
+    assert count_outcomes(batch, resolve(deduplicate(batch, {}))) == [[0, unnamed, 0, 0, 0]]
+
+
 PROFILERS = [frame("work", 4, "math.h", system_name="")]
 THEIR_INLINES = [frame("theirs", 1, "a.c"), frame("outer", 2, "a.c")]
 
@@ -50,9 +66,9 @@ THEIR_INLINES = [frame("theirs", 1, "a.c"), frame("outer", 2, "a.c")]
     ("kind", "address", "before", "after"),
     [
         ("go", 0x1100, PROFILERS, INLINED),
-        ("go", 0x1000, PROFILERS, MAIN),
+        ("go", 0x1000, [frame("main", 4, "math.h", system_name="")], MAIN),
         ("go", 0x10FF, PROFILERS, PROFILERS),  # the padding before a function
-        ("go", 0x1200, PROFILERS, PROFILERS),  # a bare name is no improvement
+        ("go", 0x1200, [frame("memcpy", 4, "math.h")], [frame("memcpy", 4, "math.h")]),  # a bare name is no improvement
         ("native", 0x1000, [frame("main")], MAIN),
         ("native", 0x1000, PROFILERS, PROFILERS),
         ("native", 0x1100, THEIR_INLINES, THEIR_INLINES),
@@ -69,9 +85,9 @@ def test_lines_are_replaced_only_by_better_ones(indexes, kind, address, before, 
 def test_a_second_pass_changes_nothing(indexes, names, placeholders):
     batch = Builder()
     mapping = batch.mapping(gnu="aa")
-    for address in (0x1000, 0x1100, 0x1200, 0x1300):
+    for address, name in ((0x1000, "main"), (0x1100, "work"), (0x1200, "memcpy"), (0x1300, "other")):
         batch.location(mapping, address)
-        batch.location(mapping, address + 1, "go", PROFILERS)
+        batch.location(mapping, address + 1, "go", [frame(name, 4, "math.h", system_name="")])
     once = rewrite(batch.bytes(), indexes, names, placeholders)
     assert once != batch.bytes()
     assert rewrite(once, indexes, names, placeholders) is once
@@ -98,6 +114,22 @@ def test_equal_strings_and_functions_are_reused_across_executables(indexes, tmp_
     assert frames_of(output)[2:] == [MAIN, MAIN, INLINED] * 2
     assert len(dictionary.function_table) == 4
     assert len(set(dictionary.string_table)) == len(dictionary.string_table)
+
+
+def test_a_function_that_no_line_needs_any_more_gives_its_place_to_ours(indexes):
+    batch = Builder()
+    mapping = batch.mapping(gnu="aa")
+    batch.location(mapping, 0x1100, "go", PROFILERS)
+    for address in 0x1000, 0x1300:  # the second has no answer, so their function is still needed
+        batch.location(mapping, address, "go")
+    shared = batch.function(still_needed := frame("main", 4, "math.h", system_name=""))
+    for location in batch.dictionary.location_table[2:]:
+        location.lines.add(function_index=shared, line=4)
+    output = rewrite(batch.bytes(), indexes)
+    assert frames_of(output)[1:] == [INLINED, MAIN, [still_needed]]
+    dictionary = ProfilesData.FromString(output).dictionary
+    used = {line.function_index for location in dictionary.location_table for line in location.lines}
+    assert used == set(range(1, len(dictionary.function_table)))
 
 
 def test_an_answer_that_is_not_written_adds_nothing(indexes):
@@ -147,6 +179,11 @@ def test_placeholders_are_replaced_once_symbols_arrive(indexes):
         ({"gnu": "AB12", "htlhash": "CD34", "go": "Xy/z"}, ExecutableId("ab12", "Xy/z", "cd34")),
         ({"profiling": "cd34"}, ExecutableId(htlhash="cd34")),
         ({"gnu": "Xy/z"}, ExecutableId(go="Xy/z")),
+        ({"gnu": GO_ID.encode().hex()}, ExecutableId(go=GO_ID)),
+        ({"go": GO_ID.encode().hex().upper()}, ExecutableId(go=GO_ID)),
+        ({"gnu": GO_ID.encode().hex(), "go": GO_ID}, ExecutableId(go=GO_ID)),
+        ({"gnu": b"redacted".hex()}, ExecutableId(go="redacted")),
+        ({"gnu": b"abc/defg".hex()}, ExecutableId(gnu=b"abc/defg".hex())),  # a short GNU id may look like text
     ],
 )
 def test_ids_are_read_in_every_spelling(ids, executable):
