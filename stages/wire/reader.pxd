@@ -24,6 +24,9 @@ cdef class Reader:
     cpdef bint next_number(self) except -1
     @cython.locals(value=u64, byte=u64)
     cpdef inline u64 varint(self) except? 0xFFFFFFFF
+    @cython.locals(value=u64, byte=u64, at=u64, place=u64)
+    cpdef inline u64 fixed(self, u64 size) except? 0xFFFFFFFF
+    cpdef inline int skip(self, u64 size) except -1
     cdef inline bytes _slice(self, u64 start, u64 end)
     @cython.locals(size=u64)
     cdef inline int _read_field(self) except -1

@@ -16,7 +16,7 @@ class Reader:
 
     def __init__(self, data: bytes) -> None:
         self.data, self.at, self.end = data, 0, len(data)
-        self._bytes = data  # compiled, a pointer that only `varint` and `_slice` read. `between` keeps `end` inside it
+        self._bytes = data  # compiled, a pointer that only this class reads. `between` keeps `end` inside it
         self.tag = self.start = self.value_at = self.value = 0
         self._inner: Reader | None = None
 
@@ -96,6 +96,20 @@ class Reader:
                 self.at = at
                 return value & _ALL_BITS
         raise _damage("a number is cut off or too long")
+
+    def fixed(self, size: int) -> int:
+        """The next little-endian number of up to 8 bytes, for formats that are not protobuf."""
+        value, at = 0, self.at
+        self.skip(size)
+        for place in range(min(size, 8)):
+            byte = self._bytes[at + place]
+            value |= byte << 8 * place
+        return value
+
+    def skip(self, size: int) -> None:
+        if self.at > self.end or size > self.end - self.at:
+            raise _damage("a field is cut off")
+        self.at += size
 
     def _slice(self, start: int, end: int) -> bytes:
         return self._bytes[start:end] if start < end <= len(self.data) else b""

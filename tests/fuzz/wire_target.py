@@ -17,7 +17,7 @@ from stages.otlp.revisions import require_supported
 from stages.samples.inlining import inline_attributes
 from stages.samples.processes import find_examples
 from stages.samples.splitting import split
-from tests.support.batches import Builder, frame, make_index, rewrite
+from tests.support.batches import Builder, frame, make_index, rewrite, without_names
 
 
 @cache
@@ -61,7 +61,19 @@ def run(data):
         return
     if before := _parsed(data):
         after = ProfilesData.FromString(output)
-        assert _without_names(after, before) == _without_names(before, before)
+        assert without_names(after, before) == without_names(before, before)
+        _check_functions(before.dictionary, after.dictionary)
+
+
+def _check_functions(before, after):
+    """Only a function that lines referred to may give way, and then none of those lines stays."""
+    used = {line.function_index for location in before.location_table for line in location.lines}
+    changed = {at for at, function in enumerate(before.function_table) if function != after.function_table[at]}
+    assert changed <= used - {0}
+    for old, new in zip(before.location_table, after.location_table, strict=True):
+        if changed & {line.function_index for line in new.lines}:
+            names = {after.string_table[after.function_table[line.function_index].name_strindex] for line in new.lines}
+            assert not old.lines or names <= {"main", "add", "work", "memcpy"} or min(names).startswith("[")
 
 
 def _merge(data):
@@ -82,13 +94,3 @@ def _is_older(data):
     except MalformedBatch as error:
         return isinstance(error, UnsupportedRevision)
     return False
-
-
-def _without_names(data, original):
-    copy = ProfilesData()
-    copy.CopyFrom(data)
-    del copy.dictionary.string_table[len(original.dictionary.string_table) :]
-    del copy.dictionary.function_table[len(original.dictionary.function_table) :]
-    for location in copy.dictionary.location_table:
-        location.ClearField("lines")
-    return copy

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
-from tests.support.batches import ID_KEY, Builder, frame, frames_of, make_index, rewrite
+from tests.support.batches import ID_KEY, Builder, frame, frames_of, make_index, rewrite, without_names
 
 SIZE, MOVED = 16, 0x7F00_0000_0000
 PROGRAMS = {
@@ -53,15 +53,26 @@ def expected_frames(message, placeholders):
         entries = (tables.attribute_table[index] for index in owner.attribute_indices)
         return {tables.string_table[entry.key_strindex]: entry.value.string_value for entry in entries}
 
+    def chain(ids, address):
+        return next((frames for start, frames in PROGRAMS.get(ids, {}).items() if start <= address < start + SIZE), [])
+
+    rows, other_builds = [], set()
     for location, sent in zip(tables.location_table, frames_of(message), strict=True):
         mapping, kind = tables.mapping_table[location.mapping_index], attributes(location).get("profile.frame.type")
-        ids = [value for key, value in attributes(mapping).items() if key.startswith(ID_KEY)]
+        ids = "".join(value for key, value in attributes(mapping).items() if key.startswith(ID_KEY))
+        address = location.address - MOVED * bool(mapping.memory_start)
+        rows.append((location, sent, mapping, kind, ids, ours := chain(ids, address)))
+        if kind == "go" and ours and len(sent) == 1 and (ids == "bb" or not sent[0].system_name):
+            names = [one.name for one in ours + chain(ids, address + 1)]
+            if sent[0].name not in (*names, "[app]"):
+                other_builds.add(ids)
+
+    for location, sent, mapping, kind, ids, answer in rows:
         in_kernel = location.address >> 63 and location.address >> 55 & 1
-        if not (kind in ("native", "go") or (kind is None and ids and not in_kernel)):
+        if not (kind in ("native", "go") or (kind is None and (ids or location.address) and not in_kernel)):
             yield sent
             continue
-        address, program = location.address - MOVED * bool(mapping.memory_start), PROGRAMS.get("".join(ids), {})
-        ours = next((frames for start, frames in program.items() if start <= address < start + SIZE), [])
+        ours = [] if ids in other_builds else answer
         if not (ours or sent) and placeholders:
             ours = [frame(f"[{tables.string_table[mapping.filename_strindex] or 'unknown'}]", system_name="")]
         yield ours if is_better(ours, sent, kind) else sent
@@ -85,9 +96,6 @@ def test_a_batch_is_rewritten_as_the_obvious_rewriter_says(programs, wanted, pla
 
     before, after = ProfilesData.FromString(message), ProfilesData.FromString(output)
     for name in ("string_table", "function_table"):
-        old, new = getattr(before.dictionary, name), getattr(after.dictionary, name)
-        assert all(entry not in new[:at] for at, entry in enumerate(new) if at >= len(old))
-        del new[len(old) :]
-    for location in (*before.dictionary.location_table, *after.dictionary.location_table):
-        location.ClearField("lines")
-    assert after == before
+        old, new = list(getattr(before.dictionary, name)), list(getattr(after.dictionary, name))
+        assert all(new.count(entry) == 1 for at, entry in enumerate(new) if old[at : at + 1] != [entry])
+    assert without_names(after, before) == without_names(before, before)

@@ -146,3 +146,14 @@ def frames_of(message):
         return Frame(*(strings[index] for index in texts), line.line, function.start_line)
 
     return [[read(line) for line in location.lines] for location in dictionary.location_table]
+
+
+def without_names(data, original):
+    """A parsed batch less its lines, its functions, and the strings that were appended to those of `original`."""
+    copy = ProfilesData()
+    copy.CopyFrom(data)
+    del copy.dictionary.string_table[len(original.dictionary.string_table) :]
+    del copy.dictionary.function_table[:]
+    for location in copy.dictionary.location_table:
+        location.ClearField("lines")
+    return copy
