@@ -3,11 +3,10 @@
 A file's access time says when it was last used. Deleting one harms no process that has it mapped.
 """
 
-import asyncio
 import dataclasses
 import errno
-import fcntl
 import hashlib
+import heapq
 import itertools
 import json
 import os
@@ -16,17 +15,23 @@ import secrets
 import shutil
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from enum import StrEnum
+from math import inf
 from pathlib import Path
 from typing import Any
 
+from symbolizer.cache.locks import holding, try_lock, wait_for_lock
+from symbolizer.common.threads import FILES, in_thread
 from symbolizer.index.layout import BUILDER_VERSION
 
 _KEY = re.compile(r"[0-9a-f]{64}")
 _SCRATCH = re.compile(r"[0-9a-f]{16}|[0-9a-f]{64}\.lock")
+_RESERVATION = re.compile(r"\d+\.reserves-\d+")
 _BLOCK = 4096
+_MOST_LISTED = 50_000
+_SWEPT_AT_ONCE = 2_000
 _TRIM_TO = 0.9  # leaves room, so that a full cache is not listed again for every new file
 _UNUSED_AFTER_SECONDS = 3600
 _ABANDONED_AFTER_SECONDS = 10.0
@@ -36,7 +41,7 @@ _TALLY_WAIT_SECONDS = 2.0
 class Kind(StrEnum):
     INDEXES = "indexes"
     POINTERS = "pointers"  # from an executable's ids to its best index
-    SIGHTINGS = "sightings"  # when an executable was first seen
+    SIGHTINGS = "first-seen"  # one snapshot of when each missing executable was first seen
     CATALOGS = "catalogs"  # what each file of a symbol directory is
     FILES = "files"  # the ELF files of pulled image layers
 
@@ -56,22 +61,28 @@ def key_of(*parts: object) -> str:
 
 
 class DiskCache:
-    """Its methods block, and may be called from any thread."""
+    """Its plain methods block, and may be called from any thread."""
 
     def __init__(self, directory: Path, max_bytes: int) -> None:
         self.directory, self.max_bytes = directory.absolute(), max_bytes
-        self.used_bytes = 0
+        self._kept_bytes = self._reserved_bytes = 0
         self._scratch = self.directory / "scratch" / secrets.token_hex(8)
         self._scratch_lock: int | None = None
         self._scratch_mutex = threading.Lock()
         self._numbers = itertools.count()
 
+    @property
+    def used_bytes(self) -> int:
+        """By all processes, when this one last looked."""
+        return self._kept_bytes + self._reserved_bytes
+
     def open(self) -> None:
         """Raises OSError if the directory cannot be written, unless that is because the disk is full."""
         try:
             self.new_file()
+            self._remove_abandoned_scratch()
             with self._used_bytes_file():
-                self._trim(0)
+                self._make_room_for(0)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -97,6 +108,26 @@ class DiskCache:
         self._scratch.parent.mkdir(parents=True, exist_ok=True)
         return holding(self._scratch.parent / f"{key}.lock", seconds, on_wait)
 
+    @asynccontextmanager
+    async def reserving(self, size: int) -> AsyncIterator[None]:
+        """Makes room for a build's scratch files, and counts them for all processes until the block ends."""
+        note = self.new_file().with_suffix(f".reserves-{size}")
+        try:
+            note.touch()
+            await in_thread(FILES, self._recount)
+            yield
+        finally:
+            note.unlink(missing_ok=True)
+            await in_thread(FILES, self._recount)
+
+    def sweep(self) -> None:
+        """Clears away what killed processes left, and a few of the files that earlier releases kept for each miss."""
+        self._remove_abandoned_scratch()
+        self._count_reserved()
+        for entry in itertools.islice(_ours(self.directory / "sightings", _KEY), _SWEPT_AT_ONCE):
+            with suppress(OSError):
+                os.unlink(entry.path)
+
     def publish(self, finished: Path, kind: Kind, key: str) -> bool:
         """Moves a file in, making room for it. False if it is larger than the whole cache."""
         size, target = _on_disk(finished.stat().st_size), self.path(kind, key)
@@ -104,13 +135,12 @@ class DiskCache:
             return False
         target.parent.mkdir(exist_ok=True)
         with self._used_bytes_file():
-            if self.used_bytes + size > self.max_bytes:
-                self._trim(size)
+            self._make_room_for(size)
             with suppress(FileNotFoundError):
                 size -= _on_disk(target.stat().st_size)
             mark_used(finished)
             finished.replace(target)
-            self.used_bytes += size
+            self._kept_bytes += size
         return True
 
     def remove(self, kind: Kind, key: str) -> None:
@@ -118,33 +148,41 @@ class DiskCache:
         with suppress(OSError), self._used_bytes_file():
             size = _on_disk(path.stat().st_size)
             path.unlink()
-            self.used_bytes = max(0, self.used_bytes - size)
+            self._kept_bytes = max(0, self._kept_bytes - size)
 
     def make_room(self) -> None:
         """For a disk that filled up before `max_bytes` was reached: gives up some of what has not been used lately."""
         long_ago = time.time_ns() - _UNUSED_AFTER_SECONDS * 10**9
         with suppress(OSError), self._used_bytes_file():
-            files = sorted(self._files())
-            used = sum(size for _, size, _ in files)
-            self.used_bytes = _delete((file for file in files if file[0] < long_ago), used, used * _TRIM_TO)
+            self._count()
+            self._delete_oldest(self._kept_bytes * _TRIM_TO, unused_since=long_ago)
 
-    def write_json(self, kind: Kind, key: str, value: object) -> None:
+    def write(self, kind: Kind, key: str, content: bytes) -> None:
         path = self.new_file()
         try:
-            path.write_text(json.dumps(value, separators=(",", ":"), default=dataclasses.asdict))
+            path.write_bytes(content)
             self.publish(path, kind, key)
         finally:
             path.unlink(missing_ok=True)
 
+    def write_json(self, kind: Kind, key: str, value: object) -> None:
+        self.write(kind, key, json.dumps(value, separators=(",", ":"), default=dataclasses.asdict).encode())
+
+    def read(self, kind: Kind, key: str) -> bytes:
+        """Empty if the file is missing."""
+        try:
+            content = (path := self.path(kind, key)).read_bytes()
+        except OSError:
+            return b""
+        mark_used(path)
+        return content
+
     def read_json(self, kind: Kind, key: str) -> Any:
         """None if the file is missing or damaged."""
-        path = self.path(kind, key)
         try:
-            value = json.loads(path.read_bytes())
-        except (OSError, ValueError, RecursionError):
+            return json.loads(self.read(kind, key))
+        except (ValueError, RecursionError):
             return None
-        mark_used(path)
-        return value
 
     def _release_scratch(self) -> None:
         if self._scratch_lock is not None:
@@ -158,21 +196,48 @@ class DiskCache:
         try:
             wait_for_lock(descriptor, _TALLY_WAIT_SECONDS)
             if (text := os.pread(descriptor, 20, 0)).isdigit():
-                self.used_bytes = int(text)
+                self._kept_bytes = int(text)
             else:
-                self._trim(0)
+                self._count()
+            self._count_reserved()
             yield
             with suppress(OSError):  # on a full disk the next process counts for itself
-                os.pwrite(descriptor, b"%020d" % self.used_bytes, 0)
+                os.pwrite(descriptor, b"%020d" % self._kept_bytes, 0)
         finally:
             os.close(descriptor)
 
-    def _trim(self, room: int) -> None:
+    def _recount(self) -> None:
+        with suppress(OSError), self._used_bytes_file():
+            self._make_room_for(0)
+
+    def _make_room_for(self, size: int) -> None:
+        if self.used_bytes + size <= self.max_bytes:
+            return
         self._remove_abandoned_scratch()
-        files = sorted(self._files())
-        used = sum(size for _, size, _ in files)
-        goal = used if used + room <= self.max_bytes else self.max_bytes * _TRIM_TO - room
-        self.used_bytes = _delete(files, used, goal)
+        self._count_reserved()
+        self._count()  # someone may have deleted files by hand
+        if self.used_bytes + size > self.max_bytes:
+            self._delete_oldest(self.max_bytes * _TRIM_TO - self._reserved_bytes - size)
+
+    def _count(self) -> None:
+        self._kept_bytes = sum(size for _, size, _ in self._files())
+
+    def _count_reserved(self) -> None:
+        folders = _ours(self._scratch.parent, _SCRATCH)
+        notes = (note.name for folder in folders for note in _ours(folder.path, _RESERVATION))
+        self._reserved_bytes = sum(int(note.rpartition("-")[2]) for note in notes)
+
+    def _delete_oldest(self, goal: float, unused_since: float = inf) -> None:
+        """Until the files take `goal` bytes. A cache may hold more files than are fit to list in memory."""
+        before = inf
+        while goal < self._kept_bytes < before:
+            before = self._kept_bytes
+            for used_at, size, path in heapq.nsmallest(_MOST_LISTED, self._files()):
+                if self._kept_bytes <= goal or used_at >= unused_since:
+                    return
+                with suppress(OSError):
+                    os.unlink(path)
+                    self._kept_bytes -= size
 
     def _files(self) -> Iterator[tuple[int, int, str]]:
         for kind in Kind:
@@ -197,73 +262,11 @@ def mark_used(path: Path) -> None:
         os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
 
 
-def _delete(oldest_first: Iterable[tuple[int, int, str]], used: int, goal: float) -> int:
-    """Deletes until `used` bytes have come down to `goal`, and returns how many are left."""
-    for _, size, path in oldest_first:
-        if used <= goal:
-            break
-        with suppress(OSError):
-            os.unlink(path)
-            used -= size
-    return used
-
-
 def _on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
-def _ours(directory: Path, names: re.Pattern[str]) -> list[os.DirEntry[str]]:
+def _ours(directory: Path | str, names: re.Pattern[str]) -> Iterator[os.DirEntry[str]]:
     """Only what we could have written, in case the cache was pointed at a directory that holds other things."""
-    try:
-        with os.scandir(directory) as entries:
-            return [entry for entry in entries if names.fullmatch(entry.name)]
-    except OSError:
-        return []
-
-
-def try_lock(descriptor: int) -> bool:
-    """False if another process holds the lock. Locks only save work, so whoever cannot have one goes on without it."""
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # this file system has no locks
-    return True
-
-
-def wait_for_lock(descriptor: int, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not try_lock(descriptor) and time.monotonic() < deadline:
-        time.sleep(0.005)
-
-
-@asynccontextmanager
-async def holding(path: Path, seconds: float, on_wait: Callable[[], None]) -> AsyncIterator[None]:
-    """Waits for the process that holds `path`, until that has shown no sign of life for `seconds`."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-    heartbeat = None
-    try:
-        touched, deadline = None, 0.0
-        while not try_lock(descriptor):
-            on_wait()
-            if touched != (touched := os.fstat(descriptor).st_mtime_ns):
-                deadline = time.monotonic() + seconds
-            elif time.monotonic() > deadline:
-                break
-            await asyncio.sleep(0.1)
-        heartbeat = asyncio.create_task(_touch_for_ever(descriptor, seconds / 10))
-        yield
-    finally:
-        if heartbeat:
-            heartbeat.cancel()
-        with suppress(OSError):
-            os.unlink(path)
-        os.close(descriptor)
-
-
-async def _touch_for_ever(descriptor: int, pause: float) -> None:
-    while True:
-        with suppress(OSError):
-            os.utime(descriptor)
-        await asyncio.sleep(pause)
+    with suppress(OSError), os.scandir(directory) as entries:
+        yield from (entry for entry in entries if names.fullmatch(entry.name))

@@ -7,7 +7,7 @@ import pytest
 
 from symbolizer import DebuginfodSource, Reason
 from symbolizer.acquire import builder, circuit_breaker, jobs
-from symbolizer.cache.disk import holding
+from symbolizer.cache.locks import holding
 from symbolizer.sources.hints import Hints
 from tests.support.debuginfod import serving
 from tests.support.executables import c_program

@@ -11,6 +11,7 @@ import pytest
 from symbolizer import DirectorySource, NoSymbols, Reason
 from symbolizer.acquire import builder, jobs
 from symbolizer.acquire.budget import BuildBudget, memory_limit
+from symbolizer.cache import disk
 from symbolizer.cache.disk import DiskCache, Kind, key_of, sha256_of
 from tests.support.executables import c_program, place
 from tests.support.pools import NumberedSource, ask, built, eventually, name_in, numbered, until_named
@@ -19,6 +20,7 @@ pytestmark = pytest.mark.usefixtures("quick_sources")
 
 WRITER = """
 import sys, pathlib
+from symbolizer.cache import disk
 from symbolizer.cache.disk import DiskCache, Kind, key_of
 cache = DiskCache(pathlib.Path(sys.argv[1]), 200_000)
 cache.open()
@@ -146,12 +148,12 @@ async def test_a_full_disk_costs_names_until_there_is_room(new_pool, symbols, mo
 
     program = c_program("alpha")
     place(symbols, program.full)
-    with monkeypatch.context() as disk:
-        disk.setattr(DiskCache, "new_file", full)
+    with monkeypatch.context() as patch:
+        patch.setattr(DiskCache, "new_file", full)
         async with new_pool() as pool:
             assert await name_in(pool, program) == Reason.SOURCE_UNAVAILABLE
             assert "No space left on device" in pool.explain(program.ids).detail
-            disk.undo()
+            patch.undo()
             await until_named(pool, program)
 
 
@@ -276,3 +278,57 @@ def test_the_containers_memory_limit_is_found(tmp_path, membership, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert memory_limit(tmp_path) == 70_000_000
+
+
+def filled(directory, count, max_bytes):
+    cache = DiskCache(directory, max_bytes)
+    cache.open()
+    for number in range(count):
+        cache.write_json(Kind.INDEXES, key_of(number), number)
+    return cache
+
+
+def test_a_start_does_not_list_the_cache(cache, monkeypatch):
+    filled(cache, 20, 10**6).close()
+    monkeypatch.setattr(DiskCache, "_files", lambda _: pytest.fail("its cost grows with the cache"))
+    restarted = filled(cache, 0, 10**6)
+    assert restarted.used_bytes == 20 * 4096
+    restarted.close()
+
+
+def test_the_oldest_go_first_when_there_are_more_than_one_listing_holds(cache, monkeypatch):
+    monkeypatch.setattr(disk, "_MOST_LISTED", 3)
+    filled(cache, 20, 10**6).close()
+    filled(cache, 0, 5 * 4096).close()
+    assert {path.name for path in cache.glob("indexes/*")} == set(map(key_of, range(16, 20)))
+
+
+async def test_a_builds_scratch_counts_for_every_process_until_it_ends_or_is_killed(cache, monkeypatch):
+    monkeypatch.setattr(disk, "_ABANDONED_AFTER_SECONDS", 0)
+    building, other = filled(cache, 10, 10 * 4096), filled(cache, 0, 10 * 4096)
+    async with building.reserving(6 * 4096):
+        assert len(list(cache.glob("indexes/*"))) == 3
+        for number in range(20, 30):
+            other.write_json(Kind.INDEXES, key_of(number), number)
+            assert len(list(cache.glob("indexes/*"))) <= 4
+    assert building.used_bytes == len(list(cache.glob("indexes/*"))) * 4096
+
+    async with building.reserving(4096):
+        (half_written := building.new_file()).touch()
+        building._release_scratch()
+        other.sweep()
+        assert not half_written.exists()
+        assert other.used_bytes == len(list(cache.glob("indexes/*"))) * 4096
+    other.close()
+
+
+def test_the_files_that_were_kept_for_each_miss_are_cleared_away_in_steps(cache, monkeypatch):
+    monkeypatch.setattr(disk, "_SWEPT_AT_ONCE", 3)
+    (cache / "sightings").mkdir(parents=True)
+    for number in range(5):
+        (cache / "sightings" / key_of(number)).write_text("{}")
+    opened = filled(cache, 0, 10**6)
+    for left in (2, 0):
+        opened.sweep()
+        assert len(list(cache.glob("sightings/*"))) == left
+    opened.close()
