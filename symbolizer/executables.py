@@ -67,6 +67,7 @@ class FileFacts:
     text_digest: str = ""  # a hash of both ends of `.text`, if the file holds it
     is_cgo: bool = False  # a Go program that may have C code too
     is_split: bool = False  # its DWARF may refer to .dwo or .dwp files
+    debuglink: str = ""  # the name that `.gnu_debuglink` gives its debug file; never safe as a path
     # Files without a build id are joined where a program's `debuglink_crc` equals the other file's `crc`.
     debuglink_crc: int | None = None  # the checksum in `.gnu_debuglink`, if it has no build id
     crc: int | None = None  # the CRC-32 of the whole file, if it has a symbol table or DWARF, and no build id

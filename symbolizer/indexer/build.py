@@ -21,10 +21,11 @@ from symbolizer.indexer.elf.symbols import Symbol, dynamic_table, mini_debug_tab
 from symbolizer.indexer.elf.unwind import unwind_ranges
 from symbolizer.indexer.go import read_go
 from symbolizer.indexer.inspection import role_of
-from symbolizer.indexer.layers import Layer, compact, covers, overlay
+from symbolizer.indexer.layers import Layer, compact, covers, has_lines, overlay
+from symbolizer.indexer.own_code import sample_own_code, share_of
 from symbolizer.indexer.symbol_map import SymbolMap
 from symbolizer.indexer.writer import tables_of, write_index
-from symbolizer.reasons import NoSymbols, Quality, Reason
+from symbolizer.reasons import LEAST_LINE_SHARE, NoSymbols, Quality, Reason
 
 _STRIPPED = "The file is stripped of all names, and no debug file was found for it."
 _SYMBOL_TABLES = (
@@ -63,12 +64,16 @@ class Builder:
             if not len(self._ranges):
                 raise NoSymbols(Reason.NOT_FOUND, _STRIPPED)
             layer = replace(SymbolMap(()).layer(Quality.NOTHING), notes=(_STRIPPED,))  # it serves placeholders
-        image = replace(self._image, quality=layer.quality, notes=tuple(dict.fromkeys([*layer.notes, *self.notes])))
+        line_share = 1.0 if self._has_whole_go_table else share_of(has_lines(layer, self._sample_own_code()))
+        quality = layer.quality if line_share >= LEAST_LINE_SHARE else min(layer.quality, Quality.NAMES)
+        notes = tuple(dict.fromkeys([*layer.notes, *self.notes]))
+        image = replace(self._image, quality=quality, notes=notes, line_share=line_share)
         write_index(output, image, tables_of(layer, self._base, self._ranges))
 
     def _merge(self, may_read_dwarf: Callable[[], bool]) -> Layer | None:
         go = self._read_go()
         whole_go = go if go and go.quality is Quality.LINES_AND_INLINES else None
+        self._has_whole_go_table = whole_go is not None
         symbols, unbounded, quality = self._read_symbols(go)
         layers = self._read_dwarf(symbols, unbounded, whole_go, may_read_dwarf)
         if go and not whole_go:  # it has names alone, so DWARF is better
@@ -80,6 +85,13 @@ class Builder:
         may_be_go = bool(self._image.ids.go or go) and not whole_go
         rest = demangled(compact(reduce(overlay, layers)), may_be_go)
         return overlay(whole_go, rest) if whole_go else rest
+
+    def _sample_own_code(self) -> Words:
+        for elf in self._programs:
+            with suppress(MalformedFile):  # reading the symbols has left a note
+                if table := static_table(elf):
+                    return sample_own_code(elf, table)
+        return sample_own_code(self._programs[0], None)
 
     @contextmanager
     def _costing_only(self, part: str) -> Iterator[None]:

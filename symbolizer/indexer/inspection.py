@@ -6,12 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from symbolizer.executables import Defect, ExecutableId, FileFacts, Role, Unusable
+from symbolizer.indexer.dwarf.extents import covered_by_units
 from symbolizer.indexer.dwarf.split_files import is_split_file, units_held
 from symbolizer.indexer.elf.file import ElfFile, MalformedFile, NotElf, TruncatedFile
-from symbolizer.indexer.elf.ids import debuglink_crc, dwz_needed, read_ids
-from symbolizer.indexer.elf.symbols import dynamic_table
+from symbolizer.indexer.elf.ids import dwz_needed, read_debuglink, read_ids
+from symbolizer.indexer.elf.symbols import dynamic_table, static_table
 from symbolizer.indexer.go import pclntab_quality
-from symbolizer.reasons import Quality
+from symbolizer.indexer.own_code import sample_own_code, share_of
+from symbolizer.reasons import LEAST_LINE_SHARE, Quality
 
 _DIGESTED = 1 << 15
 
@@ -49,13 +51,18 @@ def _facts(elf: ElfFile) -> FileFacts:
     if role is Role.DWZ:
         return FileFacts(ExecutableId(gnu=read_ids(elf).gnu), role, Quality.NOTHING, has_dwarf=True)
     of_go, has_dwarf = pclntab_quality(elf), elf.debug_section("info") is not None
-    quality = Quality.LINES_AND_INLINES if has_dwarf else of_go or _quality_of_symbols(elf)
+    line_share = 1.0 if of_go is Quality.LINES_AND_INLINES else _line_share(elf) if has_dwarf else 0.0
+    if line_share >= LEAST_LINE_SHARE:
+        quality = Quality.LINES_AND_INLINES
+    else:
+        quality = Quality.NAMES if has_dwarf else of_go or _quality_of_symbols(elf)
     is_go = bool(of_go)
     needs_dwz = ""
     with suppress(MalformedFile):  # the builder meets this again, and falls back to the symbols
         needs_dwz = dwz_needed(elf) if has_dwarf else ""
     text = next((section for section in elf.sections if section.name == ".text"), None)
     ids = read_ids(elf)
+    debuglink, debuglink_crc = read_debuglink(elf)
     has_id = bool(ids.gnu or ids.go)
     return FileFacts(
         ids,
@@ -70,10 +77,21 @@ def _facts(elf: ElfFile) -> FileFacts:
         is_cgo=is_go
         and (not text or any(s.is_code and (s.size or elf.is_extract) and s is not text for s in elf.sections)),
         is_split=has_dwarf and elf.debug_section("addr") is not None,
-        debuglink_crc=None if has_id else debuglink_crc(elf),
+        debuglink=debuglink,
+        debuglink_crc=None if has_id else debuglink_crc,
         crc=None if has_id or quality < Quality.NAMES else zlib.crc32(elf.data),
         is_extract=elf.is_extract,
+        line_share=line_share,
     )
+
+
+def _line_share(elf: ElfFile) -> float:
+    table = None
+    with suppress(MalformedFile):
+        table = static_table(elf)
+    with suppress(MalformedFile):
+        return share_of(covered_by_units(elf, sample_own_code(elf, table)))
+    return 0.0
 
 
 def _digest(code: memoryview) -> str:

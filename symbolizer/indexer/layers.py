@@ -36,6 +36,17 @@ def covers(layer: Layer, addresses: Words) -> Mask:
     return named
 
 
+def has_lines(layer: Layer, addresses: Words) -> Mask:
+    """Whether it knows each address's source file or inlined calls. Compilers give some code line 0."""
+    rows = layer.rows[layer.starts.searchsorted(addresses, "right") - 1]
+    found: Mask = rows[:, ROW_DEPTH] > 1
+    outermost = np.flatnonzero(rows[:, ROW_DEPTH] == 1)
+    found[outermost] = [
+        bool(layer.strings[file]) for file in layer.functions[rows[outermost, ROW_FUNCTION], 2].tolist()
+    ]
+    return found
+
+
 def overlay(upper: Layer, lower: Layer) -> Layer:
     """`upper`, with its gaps filled from `lower`."""
     cuts = lower.starts[~covers(upper, lower.starts)]

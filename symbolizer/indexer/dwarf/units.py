@@ -155,7 +155,7 @@ def read_units(info: Data) -> list[Unit]:
     return units
 
 
-def read_unit(info: Data, start: int) -> Unit:
+def read_unit(info: Data, start: int, is_whole: bool = True) -> Unit:
     (length,), at, offset = struct.unpack_from("<I", info, start), start + 4, "I"
     if length == DWARF64:
         (length,), at, offset = struct.unpack_from("<Q", info, at), at + 8, "Q"
@@ -171,7 +171,7 @@ def read_unit(info: Data, start: int) -> Unit:
         (split_id,), root = struct.unpack_from("<Q", info, root), root + 8
     elif kind in (UNIT_TYPE, UNIT_SPLIT_TYPE):
         root += 8 + offset_size
-    if not (2 <= version <= 5 and root <= end <= len(info)):
+    if not (2 <= version <= 5 and root <= end) or (is_whole and end > len(info)):
         raise MalformedFile(f"the unit at {start:#x} has a damaged header")
     return Unit(start, root, end, version, kind, offset_size, address_size, abbreviations, abbreviations_at, split_id)
 

@@ -14,6 +14,7 @@ from symbolizer.indexer.elf.file import Bytes, ElfFile, MalformedFile, parsing
 _GNU_BUILD_ID = ("GNU", "NT_GNU_BUILD_ID")
 _GO_BUILD_ID = ("Go", "NT_GNU_GOLD_VERSION")  # pyelftools calls type 4 so, whoever owns the note
 _LONGEST_ID = 256
+_LONGEST_FILE_NAME = 255
 _LARGEST_NOTES = 1 << 20
 _HTLHASH_WINDOW = 4096
 # DWARF 5's form of the dwz link: a version, whether this is the common file, a path, and a checksum with its length.
@@ -42,10 +43,14 @@ def dwz_needed(elf: ElfFile) -> str:
     return _supplement_id(elf, is_common=False).hex()
 
 
-def debuglink_crc(elf: ElfFile) -> int | None:
-    """The checksum of its debug file. The name that is written before it is never used."""
-    link = elf.section(".gnu_debuglink")
-    return int.from_bytes(elf.contents(link)[-4:], "little") if link else None
+def read_debuglink(elf: ElfFile) -> tuple[str, int | None]:
+    """The name and the checksum of its debug file."""
+    with suppress(MalformedFile):
+        if section := elf.section(".gnu_debuglink"):
+            link = elf.contents(section)
+            name = bytes(link[:_LONGEST_FILE_NAME]).partition(b"\0")[0]
+            return name.decode(errors="replace"), int.from_bytes(link[-4:], "little")
+    return "", None
 
 
 def _supplement_id(elf: ElfFile, is_common: bool) -> bytes:
