@@ -1,13 +1,16 @@
 """Whole commands."""
 
 import os
+import random
 import shutil
 import tempfile
 from functools import partial
 from pathlib import Path
 
+from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
+
 from benchmarks import inputs
-from benchmarks.measure import BARE_INTERPRETER, compared, cost_of, interleave
+from benchmarks.measure import BARE_INTERPRETER, compared, cost_of, interleave, limited
 from benchmarks.scaling import with_more_locations
 from symbolizer.cache.disk import sha256_of
 from tests.support.meaning import framed
@@ -15,6 +18,7 @@ from tests.support.tools import COMMAND, ROOT
 
 LONG_INPUT_BYTES = 1_500_000_000
 LARGE_BATCH_BYTES = 12_000_000
+DISTINCT_STACKS, _STACKS_IN_BATCH, _DEPTH = 200_000, 20_000, 50
 _MEMORY = Path("/dev/shm")
 
 
@@ -26,9 +30,11 @@ def start_up(_):
         yield compared(f"`{name}`", "s", *costs, "a bare interpreter's start", 30, is_charted=False)
 
 
-def _replay(scratch, stored, form="otlp"):
+def _replay(scratch, stored, form="otlp", *flags):
     symbols = ["--symbols", inputs.largest().symbols, "--cache-dir", scratch / "cache"]
-    return cost_of([*COMMAND, "replay", stored, *symbols, "--workers", 1, "--format", form, "--output", os.devnull])
+    return cost_of(
+        [*COMMAND, "replay", stored, *flags, *symbols, "--workers", 1, "--format", form, "--output", os.devnull]
+    )
 
 
 def merged_formats(scratch):
@@ -45,6 +51,33 @@ def merged_formats(scratch):
     peaks = [cost.megabytes for cost in costs["pprof"]], [_replay(scratch, short, "pprof").megabytes for _ in range(3)]
     note = "the same stacks and labels"
     yield compared("Peak memory of that, to pprof", "MB", *peaks, "a tenth of the input", 1.1, note=note)
+
+
+def _with_distinct_stacks(message, seed):
+    """Batches with the dictionary of this one. Their stacks are random, so they share next to no callers."""
+    choose = random.Random(seed).choices
+    for _ in range(DISTINCT_STACKS // _STACKS_IN_BATCH):
+        data = ProfilesData.FromString(message)
+        del data.resource_profiles[1:]
+        profile, stacks = data.resource_profiles[0].scope_profiles[0].profiles[0], data.dictionary.stack_table
+        del profile.samples[:], stacks[1:]
+        for _ in range(_STACKS_IN_BATCH):
+            profile.samples.add(stack_index=len(stacks), values=[1])
+            stacks.add(location_indices=choose(range(1, len(data.dictionary.location_table)), k=_DEPTH))
+        yield data.SerializeToString()
+
+
+def distinct_stacks(scratch):
+    batch, new, old = max(inputs.largest().batches(), key=len), scratch / "new.otlp", scratch / "old.otlp"
+    for seed, path in enumerate((new, old)):
+        path.write_bytes(framed(_with_distinct_stacks(batch, seed)))
+    _replay(scratch, new)  # builds the indexes
+    stacks = f"{DISTINCT_STACKS:,} distinct stacks ({new.stat().st_size / 1e6:.0f} MB)"
+    for flags, work, target in (((), stacks, 400), (("--base", old), "those with as many others as `--base`", 800)):
+        for form in ("pprof", "html", "folded"):
+            cost = _replay(scratch, new, form, *flags)
+            note = f"{cost.cpu:.0f} s of CPU"
+            yield limited(f"Peak memory of `replay` of {work} to {form}", "MB", [cost.megabytes], target, note=note)
 
 
 def one_large_batch(scratch):

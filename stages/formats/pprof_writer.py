@@ -2,20 +2,25 @@
 
 import gzip
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
-from stages.formats.merged import File, Labels, Location, Merged, Numbering, SampleType, Stack
+from stages.formats.merged import File, Frame, Labels, Location, Merged, Numbering, SampleType
 from stages.formats.pprof_header import DEFAULT_SAMPLE_TYPE, FLAGS, IS_MAIN, TEXTS
 from stages.formats.pprof_schema import Pprof
+from stages.formats.stacks import Totals, respell
 from stages.samples.attributes import Scalar, elements
-from symbolizer.executables import REDACTED
+from stages.wire.fields import numbers, packed
+from stages.wire.reader import LEN
+from stages.wire.writer import Writer
 
-_LARGEST = (1 << 63) - 1
+_LARGEST, _ALL_BITS = (1 << 63) - 1, (1 << 64) - 1
+_SAMPLE, _LOCATION_IDS, _VALUES = 2 << 3 | LEN, 1 << 3 | LEN, 2 << 3 | LEN
 
 
 def to_pprof(merged: Merged) -> bytes:
     """Each sample type has a column of its own. The bytes do not depend on the order in which batches were added."""
-    return gzip.compress(_Writer(merged).write().SerializeToString(), compresslevel=6, mtime=0)
+    return gzip.compress(_Writer(merged).write(), compresslevel=6, mtime=0)
 
 
 def _clamped(value: int) -> int:
@@ -32,22 +37,34 @@ def _columns_of(merged: Merged) -> tuple[dict[SampleType, str], str]:
     return in_order, default if default in names.values() else ""
 
 
+def _system_name(frame: Frame, location: Location) -> str:
+    """pprof takes a name that equals its system name for C++, and drops what lies in its angle brackets."""
+    is_not_cpp = frame.name.startswith("<") or not location.is_compiled
+    return "" if frame.system_name == frame.name and "<" in frame.name and is_not_cpp else frame.system_name
+
+
 class _Writer:
     def __init__(self, merged: Merged) -> None:
         self._merged, self._profile = merged, Pprof()
         self._strings = Numbering("")
         self._columns, self._default = _columns_of(merged)
-        self._samples = [list(merged.samples(kind)) for kind in self._columns]
+        self._groups: dict[Labels, list[tuple[int, Totals, int]]] = {}  # each with its column and its factor
+        for column, kind in enumerate(self._columns):
+            for labels, totals, factor in merged.groups(kind):
+                self._groups.setdefault(labels, []).append((column, totals, factor))
 
-    def write(self) -> Any:
+    def write(self) -> bytes:
+        """Samples are written straight as bytes: in a message, each frame would take eight of them."""
         self._add_header()
         locations = list(self._merged.locations)
-        order = sorted(range(len(locations)), key=locations.__getitem__)
-        mapping_ids = self._add_mappings(locations)
-        self._add_locations([locations[position] for position in order], mapping_ids)
-        self._add_samples({position: number for number, position in enumerate(order, 1)})
+        in_order = sorted(locations)
+        self._add_locations(in_order, self._add_mappings(locations))
+        ids = {location: packed([number]) for number, location in enumerate(in_order, 1)}
+        samples = self._samples([ids[location] for location in locations])
         self._profile.string_table.extend(text.encode() for text in self._strings)
-        return self._profile
+        sample_types = Pprof(sample_type=self._profile.sample_type)
+        self._profile.ClearField("sample_type")
+        return b"".join([sample_types.SerializeToString(), samples, self._profile.SerializeToString()])
 
     def _add_header(self) -> None:
         profile, strings, kinds = self._profile, self._strings, self._columns
@@ -56,30 +73,23 @@ class _Writer:
         if first := next(iter(kinds), None):
             profile.default_sample_type = strings[self._default]
             profile.period_type.type, profile.period_type.unit = strings[first.period_type], strings[first.period_unit]
-            periods = self._merged.periods[first]
-            profile.period = max(periods) if len(periods) == 1 else 0
+            profile.period = self._merged.period(first)
         else:
             profile.sample_type.add(type=strings["samples"], unit=strings["count"])  # Go's tools want one
-        if self._merged.times:
-            start, end = self._merged.times
-            profile.time_nanos, profile.duration_nanos = _clamped(start), _clamped(end - start)
-        else:
-            profile.duration_nanos = _clamped(self._merged.longest_duration)
+        profile.time_nanos = _clamped(min(self._merged.times, default=0))
+        profile.duration_nanos = _clamped(self._merged.duration)
         profile.comment.extend(strings[line] for line in self._merged.header.all_comments())
         for field, key in TEXTS.items():
             setattr(profile, field, strings[self._merged.header.text(key)])
 
     def _add_mappings(self, locations: list[Location]) -> dict[File, int]:
         """pprof takes the first for the main program. Unless an input named that, it is the root of most stacks."""
-        roots: Counter[File] = Counter()
-        for samples in self._samples:
-            roots.update(locations[stack[-1]].file for stack, _, _ in samples if stack)
+        roots = Counter(locations[root].file for root in self._roots())
         said = self._merged.header.files
         found = {location.file for location in locations} | {file for file, _ in said}
         files = sorted(found - {File()}, key=lambda file: ((file, IS_MAIN) not in said, -roots[file], file))
         named = {location.file for location in locations if location.frames}
         for number, file in enumerate(files, 1):
-            gnu, go, htlhash = file.ids
             flags = [flag for flag, key in FLAGS.items() if (file, key) in said]
             self._profile.mapping.add(
                 id=number,
@@ -87,7 +97,7 @@ class _Writer:
                 memory_limit=file.memory_limit,
                 file_offset=file.file_offset,
                 filename=self._strings[file.path],
-                build_id=self._strings[htlhash if go == REDACTED else gnu or go or htlhash],
+                build_id=self._strings[next(filter(None, (*file.ids.identifying(), *file.ids)), "")],
                 # With none of these, pprof looks for a file of that name and replaces our names with what it finds.
                 **dict.fromkeys(flags or FLAGS, bool(flags) or file in named),
             )
@@ -103,30 +113,41 @@ class _Writer:
                 is_folded=location.is_folded,
             )
             for frame in location.frames:
-                added.line.add(function_id=functions[frame[:4]] + 1, line=frame.line, column=frame.column)
+                function = frame.name, _system_name(frame, location), frame.file, frame.start_line
+                added.line.add(function_id=functions[function] + 1, line=frame.line, column=frame.column)
         for number, (name, system_name, file, start_line) in enumerate(functions, 1):
             self._profile.function.add(
                 id=number,
                 name=self._strings[name],
-                system_name=self._strings[system_name or name],
+                system_name=self._strings[system_name],
                 filename=self._strings[file],
                 start_line=start_line,
             )
 
-    def _add_samples(self, location_ids: dict[int, int]) -> None:
-        rows: dict[Labels, dict[Stack, list[int]]] = {}
-        for column, samples in enumerate(self._samples):
-            for stack, labels, weight in samples:
-                if weight:
-                    ids = tuple(map(location_ids.__getitem__, stack))
-                    rows.setdefault(labels, {}).setdefault(ids, [0] * len(self._samples))[column] = _clamped(weight)
-        in_order = sorted(rows, key=repr)
-        with_labels: dict[int, bytes] = {}
-        for ids, at in sorted((ids, at) for at, labels in enumerate(in_order) for ids in rows[labels]):
-            sample = self._profile.sample.add(location_id=ids, value=rows[in_order[at]][ids])
-            if at not in with_labels:
-                with_labels[at] = self._sample_with(in_order[at])
-            sample.MergeFromString(with_labels[at])
+    def _roots(self) -> Iterator[int]:
+        for groups in self._groups.values():
+            for _, totals, _ in groups:
+                yield from ([*numbers(stack)][-1] for stack in totals if stack)
+
+    def _samples(self, location_ids: list[bytes]) -> memoryview:
+        output = Writer()
+        distinct = {label for labels in self._groups for label in labels}
+        rank = {label: at for at, label in enumerate(sorted(distinct, key=repr))}  # numbers and texts do not compare
+        for labels in sorted(self._groups, key=lambda labels: packed(map(rank.__getitem__, labels))):
+            rows: dict[bytes, list[int]] = {}
+            for column, totals, factor in self._groups[labels]:
+                for stack, weight in totals.items():
+                    if weight:
+                        row = rows.setdefault(respell(stack, location_ids, False), [0] * len(self._columns))
+                        row[column] += weight * factor
+            with_labels = self._sample_with(labels) if rows else b""
+            for ids in sorted(rows):
+                sample = output.begin(_SAMPLE)
+                output.text(_LOCATION_IDS, ids)
+                output.text(_VALUES, packed([_clamped(value) & _ALL_BITS for value in rows[ids]]))
+                output.copy(with_labels, 0, len(with_labels))
+                output.end(sample)
+        return output.written()
 
     def _sample_with(self, labels: Labels) -> bytes:
         """Many samples share their labels, and copying them is much quicker than adding each."""

@@ -41,5 +41,8 @@ cdef class Stacks:
     cdef u64 _number_of(self, u64 index) except? 0xFFFFFFFF
     cdef int _add_to_key(self, u64 index) except -1
 
+@cython.locals(positions=Reader, parts=list)
+cpdef bytes respell(bytes stack, list spellings, bint outermost_first)
+
 @cython.locals(value=object)
 cdef object _signed(u64 number)

@@ -14,7 +14,8 @@ from stages.wire.writer import Writer
 from symbolizer.common.arrays import Numbers
 from symbolizer.executables import ExecutableId
 
-Totals = dict[bytes, int]  # the weight of each stack, which is its locations' positions as varints, leaf first
+Stack = bytes  # its locations' positions as varints, leaf first. A tuple of numbers would be twenty times the size
+Totals = dict[bytes, int]  # the weight of each stack
 
 _STACK, _TIMESTAMPS = tag_of("Sample.stack_index"), tag_of("Sample.timestamps_unix_nano")
 _LOCATIONS, _MAPPING = tag_of("Stack.location_indices"), tag_of("Location.mapping_index")
@@ -203,6 +204,16 @@ class Stacks:
         mapping = self._dictionary.mappings.entry(index)
         path, extent = self.texts.string(mapping.number(_PATH)), [mapping.number(tag) for tag in _RANGE]
         return path, attributes.executable_of(mapping) or ExecutableId(), *extent
+
+
+def respell(stack: bytes, spellings: list[bytes], outermost_first: bool) -> bytes:
+    """Joins what `spellings` has at each of the stack's positions."""
+    positions, parts = Reader(stack), []
+    while positions.next_number():
+        parts.append(spellings[positions.value])
+    if outermost_first:
+        parts.reverse()
+    return b"".join(parts)
 
 
 def _signed(number: int) -> int:

@@ -7,14 +7,18 @@ from pipeline.telemetry.report.executable import ExecutableReport
 from pipeline.terminal import Failure, say
 from stages.formats.comparison import Comparison
 from stages.formats.flamegraph import to_html
+from stages.formats.flamegraph.boxes import Explain, Explanation
 from stages.formats.folded import to_folded, to_two_columns
-from stages.formats.merged import Merged, SampleType
+from stages.formats.merged import Location, Merged, SampleType
 from stages.formats.pprof_writer import to_pprof
+from symbolizer.reasons import Reason
 
 
 def draw(profile: Merged | Comparison, output_format: Format, reports: list[ExecutableReport]) -> Iterable[bytes]:
     if output_format is Format.HTML:
-        return [to_html(profile, {report.ids: (report.reason, report.advice) for report in reports if report.reason})]
+        return to_html(profile, _explainer(reports))
+    if isinstance(profile, Merged):
+        _say_mixed_rates(profile, profile.sample_types())
     if output_format is Format.PPROF:
         return [to_pprof(profile.difference() if isinstance(profile, Comparison) else profile)]
     if isinstance(profile, Comparison):
@@ -32,10 +36,31 @@ def compare(new: Merged, old: Merged, *, normalize: bool) -> Comparison:
         raise Failure(f"there is nothing to compare: the input has {_listed(ours)}, and --base has {_listed(theirs)}")
     if left_out := [kind for kind in (*ours, *theirs) if kind not in comparison.sample_types]:
         say(f"Only one side has {_listed(left_out)}, so that is left out.")
+    _say_mixed_rates(new, comparison.sample_types)
+    if files := ", ".join(name or "(unknown)" for name in comparison.alignment.flattened):
+        say(f"Only one side has the inlined calls of {files}, so they count for their callers.")
     for kind, name in comparison.sample_types.items():
         scaled = f" The base is multiplied by {float(comparison.scale(kind)):.3g} to match." if normalize else ""
         say(f"Compared {name}: {new.total(kind):,} with {old.total(kind):,} in the base.{scaled}")
     return comparison
+
+
+def _explainer(reports: list[ExecutableReport]) -> Explain:
+    known = {report.ids: (report.reason, report.advice) for report in reports if report.reason}
+
+    def explain(location: Location) -> Explanation:
+        if not location.is_compiled:
+            return "not a native frame", "Only the profiler can name it."
+        ids = location.file.ids
+        return known.get(ids, (Reason.OUTSIDE_ANY_FUNCTION if any(ids) else Reason.NO_BUILD_ID, ""))
+
+    return explain
+
+
+def _say_mixed_rates(merged: Merged, kinds: Mapping[SampleType, str]) -> None:
+    for kind in filter(merged.has_mixed_rates, kinds):
+        unit = f"{merged.period(kind):,} {kind.period_unit}".strip()
+        say(f"The inputs were sampled at different rates, so {kinds[kind]} are counted in periods of {unit}.")
 
 
 def _listed(kinds: Iterable[SampleType]) -> str:

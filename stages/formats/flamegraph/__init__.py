@@ -3,49 +3,84 @@
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from importlib.resources import files
 from string import Template
 
 from stages.formats.comparison import Comparison
-from stages.formats.flamegraph.tree import Explanation, Trees
-from stages.formats.merged import Merged
-from symbolizer.executables import ExecutableId
+from stages.formats.flamegraph.boxes import Boxes, Explain
+from stages.formats.merged import Merged, Numbering, SampleType
+from stages.formats.paths import Path, Paths
 
-_SCRIPTS = ("profile", "wording", "colours", "canvas", "details", "search", "functions", "navigation", "main")
+_SCRIPTS = ("profile", "sums", "wording", "colours", "canvas", "details", "search", "functions", "navigation", "main")
 
 
-def to_html(profile: Merged | Comparison, explanations: Mapping[ExecutableId, Explanation]) -> bytes:
-    """`explanations` says why an executable has unnamed frames."""
-    data = _data_of(profile, Trees(profile, explanations))
+def to_html(profile: Merged | Comparison, explain: Explain) -> Iterator[bytes]:
+    """`explain` says why a location is unnamed."""
     script = "\n".join(['"use strict";', *(_read(f"scripts/{name}.js") for name in _SCRIPTS)])
     style = _read("page.css")
-    return (
-        Template(_read("page.html"))
-        .substitute(
-            policy=f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; worker-src blob:",
-            script=script,
-            style=style,
-            # Without a `<`, no name can end the element that holds it.
-            data=json.dumps(data, separators=(",", ":")).replace("<", r"\u003c"),
-        )
-        .encode()
+    policy = f"default-src 'none'; script-src {_digest(script)}; style-src {_digest(style)}; worker-src blob:"
+    before, after = (
+        Template(part).substitute(policy=policy, script=script, style=style)
+        for part in _read("page.html").split("$data")
     )
+    yield before.encode()
+    yield from (part.encode() for part in _data_of(profile, Boxes(explain)))
+    yield after.encode()
 
 
-def _data_of(profile: Merged | Comparison, trees: Trees) -> dict[str, object]:
+def _data_of(profile: Merged | Comparison, boxes: Boxes) -> Iterator[str]:
+    """One JSON object, in parts. `scripts/profile.js` reads it."""
     if isinstance(profile, Comparison):
-        merged, kinds, base = profile.new, profile.sample_types, {"isNormalized": profile.is_normalized}
-        scales = {kind: float(profile.scale(kind)) for kind in kinds}
+        sides, kinds = [profile.new, profile.old], profile.sample_types
+        locations = [profile.alignment.new, profile.alignment.old]
+        comparison = {"isNormalized": profile.is_normalized, "flattened": profile.alignment.flattened}
+        stacks = {kind: [profile.stacks(side, kind) for side in sides] for kind in kinds}
     else:
-        merged, kinds, base, scales = profile, profile.sample_types(), None, {}
-    graphs = [
-        {"name": name, "unit": kind.unit, "baseScale": scales.get(kind, 0), "nodes": trees.nodes(kind)}
-        for kind, name in kinds.items()
-    ]
-    times = [datetime.fromtimestamp(time // 10**9, UTC).strftime("%Y-%m-%d %H:%M:%S") for time in merged.times]
-    return {"graphs": graphs, "frames": trees.frames(), "strings": list(trees.strings), "times": times, "base": base}
+        sides, kinds, locations, comparison = [profile], profile.sample_types(), [list(profile.locations)], None
+        stacks = {kind: [profile.stacks(kind)] for kind in kinds}
+    paths = Paths(*([[boxes.steps_of(location)] for location in side] for side in locations))
+    strings = Numbering("")
+    yield '{"stacks":['
+    for at, kind in enumerate(kinds):
+        yield ",[" if at else "["
+        yield from _stack_numbers(paths.add_up(*stacks[kind]), strings)
+        yield "]"
+    frames = Numbering(*sorted(boxes.distinct))
+    rest = {
+        "graphs": [{"name": name, **_unit_of(sides[0], kind)} for kind, name in kinds.items()],
+        "locations": [[n for box, place in steps for n in (frames[box], strings[place])] for steps in paths.words],
+        "frames": [[strings[text] for text in box] for box in frames],
+        "strings": list(strings),
+        "sides": [{"times": list(map(_time_text, side.times)), "duration": side.duration} for side in sides],
+        "comparison": comparison,
+    }
+    # Without a `<`, no name can end the element that holds it.
+    yield "]," + json.dumps(rest, separators=(",", ":"))[1:].replace("<", r"\u003c")
+
+
+def _stack_numbers(paths: Iterable[Path], strings: Numbering[str]) -> Iterator[str]:
+    """For each: its process, how many locations it shares with the last, how many follow, those, and its weights."""
+    last: tuple[int, ...] = ()
+    separator = ""
+    for process, ranks, weights in paths:
+        shared, most = 0, min(len(last), len(ranks))
+        while shared < most and last[shared] == ranks[shared]:
+            shared += 1
+        yield separator + ",".join(map(str, (strings[process], shared, len(ranks) - shared, *ranks[shared:], *weights)))
+        last, separator = ranks, ","
+
+
+def _unit_of(merged: Merged, kind: SampleType) -> dict[str, object]:
+    """Samples that were taken at different rates are shown as the time that they stand for."""
+    if merged.has_mixed_rates(kind):
+        return {"unit": kind.period_unit, "factor": merged.period(kind)}
+    return {"unit": kind.unit, "factor": 1}
+
+
+def _time_text(nanoseconds: int) -> str:
+    return datetime.fromtimestamp(nanoseconds // 10**9, UTC).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def _read(name: str) -> str:

@@ -5,8 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from stages.formats.comparison import Comparison
 from stages.formats.flamegraph import to_html
-from stages.formats.merged import Merged
-from symbolizer.executables import ExecutableId
+from tests.stages.formats.merging import merge, sampled_at
 from tests.support.batches import Builder, frame
 from tests.support.meaning import build_of, typed
 from tests.support.tools import need
@@ -36,22 +35,15 @@ def show(browser, tmp_path):
     page.on("pageerror", surprises.append)
     page.on("console", lambda message: message.type != "error" or surprises.append(message.text))
 
-    def show(*messages, base=None, normalize=True):
-        profile = Comparison(merge(*messages), merge(base), normalize=normalize) if base else merge(*messages)
-        path.write_bytes(to_html(profile, {ExecutableId(gnu="ab"): ("not_found", "Upload it.")}))
+    def show(*messages, base=(), normalize=True):
+        profile = Comparison(merge(*messages), merge(*base), normalize=normalize) if base else merge(*messages)
+        path.write_bytes(b"".join(to_html(profile, lambda _: ("not_found", "Upload it."))))
         page.goto(path.as_uri())
         return page
 
     yield show
     page.close()
     assert surprises == []
-
-
-def merge(*messages):
-    merged = Merged(with_labels=False)
-    for message in messages:
-        merged.add(message)
-    return merged
 
 
 def shop():
@@ -84,7 +76,7 @@ def search(page, query, as_pattern=False):
 
 
 def selected(page):
-    return page.locator("#details div")
+    return page.locator("#name, #facts div")
 
 
 def table(page):
@@ -136,7 +128,6 @@ def test_search_marks_matches_and_counts_each_sample_once(show):
     assert colour(page, 0.9, 3) != before[0] and colour(page, 0.4, 3) == before[1]
     for query, share in (
         ("main", "100.0%"),
-        ("main|withTax", "0.0%"),
         ("alert(", "25.0%"),
         ("[libssl.so]", "25.0%"),
         ("not_found", "25.0%"),
@@ -205,6 +196,8 @@ def test_the_page_stays_alive_under_a_pattern_that_never_ends(show):
 def test_resetting_a_deep_zoom_shows_the_top_and_the_keys_go_on_working(show, by_key):
     page = show(build_of({"wide": 100_000, "deep;" * 200 + "leaf": 1}, 1))
     page.get_by_role("button", name="leaf").click()
+    expect(page.locator("#facts")).to_contain_text("too narrow to see")
+    page.get_by_role("button", name="leaf").click()
     page.locator("canvas").click(position=at(page, 0.5, 5))
     assert page.evaluate("view.scrollTop") > 100 * ROW
     page.keyboard.press("Escape") if by_key else page.get_by_role("button", name="Reset zoom").click()
@@ -252,7 +245,8 @@ def test_the_table_counts_recursion_once_and_is_linked_to_the_graph(show):
     page.get_by_role("button", name="Total").click()
     assert table(page)[0][0] == "main"
     page.get_by_role("button", name="visit").click()
-    expect(selected(page)).to_contain_text(["visit", "Total: 5 samples"])
+    expect(selected(page)).to_contain_text(["visit", "Total: 7 samples"])
+    expect(page.locator("#callers div")).to_have_text(["71.4% walk", "28.6% main"])
     page.locator("canvas").click(position=at(page, 0.5, 3))
     expect(page.locator("tr[aria-current=true]")).to_contain_text("walk")
     search(page, "vis")
@@ -262,10 +256,9 @@ def test_the_table_counts_recursion_once_and_is_linked_to_the_graph(show):
 def test_a_comparison_lines_up_two_builds_and_shows_what_only_one_has(show):
     new = build_of({"main;added": 10, "main;parse": 60, "main;send": 30}, 2, "shop-2")
     old = build_of({"main;legacy": 10, "main;parse": 10, "main;send": 30}, 1, "shop-1")
-    page = show(new, base=old)
-    expect(page.locator("#summary")).to_contain_text(
-        "100 samples, compared with 50 samples in the base, which is scaled"
-    )
+    page = show(sampled_at(20, new), base=[sampled_at(20, old)])
+    expect(page.locator("#summary")).to_have_text("New: 100 samples over 4 s. Base: 50 samples over 4 s.")
+    expect(page.locator("#warnings")).to_be_hidden()
     assert [row[:2] for row in table(page)[:4]] == [
         ["parse", "+40.0%"],
         ["send", "\N{MINUS SIGN}30.0%"],
@@ -275,8 +268,84 @@ def test_a_comparison_lines_up_two_builds_and_shows_what_only_one_has(show):
     (red, _, blue, _), (gone_red, _, gone_blue, _) = colour(page, 0.3, 3), colour(page, 0.1, 3)
     assert red > blue and gone_red < gone_blue
     expect(hover(page, 0.1, 3).locator("div")).to_contain_text(
-        ["legacy", "was 20 samples", "/v1/a.c", "Only in the base"]
+        ["legacy", "was 10 samples (20.0%)", "/v1/a.c", "Only in the base"]
     )
-    expect(hover(page, 0.3, 3).locator("div").nth(2)).to_have_text("/v2/a.c:2")
+    expect(hover(page, 0.3, 3).locator("div").nth(3)).to_have_text("/v2/a.c:2")
     expect(search(page, "parse")).to_have_text("Matched: 60.0% (was 20.0%)")
-    assert table(show(new, base=old, normalize=False))[0] == ["parse", "+100.0%", "+100.0%"]
+    assert table(show(new, base=[old], normalize=False))[0] == ["parse", "+100.0%", "+100.0%"]
+
+
+def test_no_match_is_told_from_a_tiny_one(show):
+    page = show(build_of({"wide": 100_000, "tiny": 1}, 1))
+    expect(search(page, "tiny")).to_have_text("Matched: <0.1%")
+    page.locator("canvas").click(position=at(page, 0.5, 2))
+    expect(page.get_by_role("status")).to_have_text("Matched: none of what is shown, <0.1% of all")
+    expect(search(page, "wide|tiny")).to_have_text("No match.")
+
+
+def owners(page):
+    return page.locator("tbody small").all_text_contents()
+
+
+def test_one_name_in_two_programs_is_two_functions_and_the_table_follows_the_zoom(show):
+    new = build_of({"work": 30, "rest": 20}, 2, "api"), build_of({"work": 10, "idle": 40}, 2, "db")
+    old = build_of({"work": 20, "rest": 20}, 1, "api"), build_of({"work": 40, "idle": 20}, 1, "db")
+    page = show(*new, base=old)
+    search(page, "work")
+    assert [own for _, own, _ in table(page)] == ["\N{MINUS SIGN}30.0%", "+10.0%"] and owners(page) == ["db", "api"]
+    page.locator("canvas").click(position=at(page, 0.1, 1))
+    assert table(page) == [["work", "+10.0%", "+10.0%"]] and owners(page) == ["api"]
+    page.get_by_role("button", name="work").click()
+    expect(page.locator("#facts")).to_contain_text("In api.")
+    expect(hover(page, 0.9, 1)).to_contain_text("api")
+
+
+def test_functions_without_a_file_belong_to_their_process(show):
+    batch = Builder()
+    main = batch.location(0, 1, "cpython", [frame("<module>")])
+    for process in ("a", "b", "b"):
+        batch.process([main], {"process.executable.name": process})
+    page = show(batch.bytes())
+    assert [own for _, own, _ in table(page)] == ["66.7%", "33.3%"] and owners(page) == ["b", "a"]
+
+
+def test_a_row_gives_the_measured_figures_of_the_whole_function(show):
+    """Its widest box grew, while the function shrank."""
+    new = build_of({"a;f": 60, "b;f": 4, "c": 136}, 2)
+    old = build_of({"a;f": 25, "b;f": 24, "c": 51}, 1)
+    page = show(sampled_at(100, new), base=[sampled_at(20, old)])
+    page.get_by_role("button", name="f shop").click()
+    expect(selected(page).nth(1)).to_have_text(
+        "Total: 640 ms (32.0%), was 2.45 s (49.0%), change in share \N{MINUS SIGN}17.0%."
+    )
+    expect(page.locator("#callers div")).to_have_text(["93.8% (was 51.0%) a", "6.3% (was 49.0%) b"])
+
+
+def test_the_hottest_line_is_that_of_own_time(show):
+    batch = Builder()
+    app = batch.mapping()
+    calling, hot, cool = (batch.location(app, line, frames=[frame("work", line, "a.c")]) for line in (1, 2, 3))
+    callee = batch.location(app, 9, frames=[frame("callee")])
+    for stack in [[callee, calling]] * 5 + [[hot]] * 3 + [[cool]]:
+        batch.process(stack)
+    page = show(batch.bytes())
+    page.get_by_role("button", name="work").click()
+    expect(page.locator("#facts")).to_contain_text("Hottest line: a.c:2, with 75.0% of its own.")
+
+
+def test_the_page_says_what_keeps_the_sides_from_lining_up(show):
+    batch = Builder()
+    app, process = batch.mapping("shop"), {"process.executable.name": "shop"}
+    batch.process([batch.location(app, 1, frames=[frame("main")._replace(line=0)])], process)
+    batch.process([batch.location(app, 2)], process)
+    warnings = show(shop(), base=[batch.bytes()]).locator("#warnings div")
+    expect(warnings).to_contain_text(["The base is largely unnamed: 50.0%", "inlined calls of shop"])
+
+
+def test_a_long_name_and_a_short_window_leave_the_figures_and_the_graph_in_sight(show):
+    page = show(build_of({"pair<int, long>, " * 500: 1}, 1))
+    page.set_viewport_size({"width": 900, "height": 320})
+    page.locator("tbody tr").click()
+    expect(selected(page).nth(1)).to_be_in_viewport(ratio=1)
+    expect(page.locator("tbody small")).to_be_in_viewport(ratio=0.9)
+    assert page.locator("canvas").bounding_box()["height"] >= 6 * ROW

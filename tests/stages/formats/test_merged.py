@@ -9,20 +9,13 @@ import pytest
 from stages.decode import decode
 from stages.errors import MalformedBatch
 from stages.formats.folded import to_folded
-from stages.formats.merged import Merged
 from stages.formats.pprof_reader import from_pprof
 from stages.formats.pprof_schema import Pprof
 from stages.formats.pprof_writer import to_pprof
+from tests.stages.formats.merging import merge, sampled_at
 from tests.support.batches import Builder, frame, frames_of
-from tests.support.meaning import Meaning, rich_batch, typed
+from tests.support.meaning import Meaning, build_of, rich_batch, typed
 from tests.support.tools import need
-
-
-def merge(*messages):
-    merged = Merged(with_labels=True)
-    for message in messages:
-        merged.add(message)
-    return merged
 
 
 @pytest.fixture
@@ -63,6 +56,53 @@ def test_the_output_does_not_depend_on_how_workers_shared_the_input(demo_batches
     shared = merge(*demo_batches[1::2])
     shared.absorb(merge(*demo_batches[::2]))
     assert to_pprof(shared) == to_pprof(merge(*demo_batches))
+
+
+@pytest.mark.parametrize(("slow", "fast"), [(20, 100), (19, 97)])
+def test_a_second_weighs_the_same_at_any_rate(slow, fast):
+    seconds = [sampled_at(hertz, build_of({"both": hertz, f"at{hertz}": hertz}, 1)) for hertz in (slow, fast)]
+    merged = merge(seconds[0])
+    merged.absorb(merge(seconds[1]))
+    period = Pprof.FromString(gzip.decompress(written := to_pprof(merged))).period
+    for each in (merged, merge(from_pprof(gzip.decompress(written)))):
+        times = {stack: int(weight) * period / 1e9 for stack, weight in map(str.split, folded(each).splitlines())}
+        assert times == pytest.approx({f"shop;at{slow}": 1, f"shop;at{fast}": 1, "shop;both": 2})
+
+
+def test_one_rate_and_other_measures_than_samples_are_not_scaled():
+    assert folded(merge(*[sampled_at(20, build_of({"f": 3}, 1))] * 2)) == "shop;f 6\n"
+    assert (
+        folded(merge(*(sampled_at(hertz, typed("cpu", "nanoseconds", values=[7])) for hertz in (20, 100)))) == "f 14\n"
+    )
+
+
+@pytest.mark.parametrize("has_system_names", [False, True])
+def test_go_shows_pythons_names_whole(tmp_path, has_system_names):
+    batch, names = Builder(), ["<lambda>", "<module>", "Cart.total.<locals>.<genexpr>"]
+    for name in names:
+        called = frame(name)._replace(system_name=name * has_system_names)
+        batch.process([batch.location(0, 1, "cpython", [called])])
+    (tmp_path / "p").write_bytes(to_pprof(merge(batch.bytes())))
+    top = subprocess.run(
+        [need("go"), "tool", "pprof", "-top", tmp_path / "p"], check=True, capture_output=True, text=True
+    )
+    assert sorted(line.split()[-1] for line in top.stdout.splitlines()[-3:]) == names
+
+
+def test_two_columns_of_one_type_stay_two(raw):
+    column = {"type": 1, "unit": 2}
+    message = from_pprof(
+        pprof(sample_type=[column] * 2, location=[{"id": 1}], sample=[{"location_id": [1], "value": [5, -50]}])
+    )
+    merged = merge(message, message)
+    assert "samples/count samples_2/count\n 10 -100: 1" in raw(merged)
+
+
+def test_more_names_than_two_bytes_can_number():
+    batch = Builder()
+    locations = [batch.location(0, 1, frames=[frame(f"f{number}")]) for number in range(66_000)]
+    batch.process(locations)
+    assert folded(merge(batch.bytes())) == ";".join(f"f{number}" for number in reversed(range(66_000))) + " 1\n"
 
 
 def test_an_empty_profile_still_opens(raw):

@@ -2,22 +2,20 @@
 
 const ROW = 18;
 const NARROWEST = 0.25; // pixels; whatever is narrower is skipped with all below it
+const NARROWEST_SEEN = 4;
 const FONT = "12px system-ui, sans-serif";
 const [view, canvas] = ["view", "canvas"].map(byId);
 let rows = []; // for each depth, its boxes from left to right
 
-const widthOf = (node) => Math.min(node.size / state.zoomed.size, 1) * view.clientWidth;
+const widthOf = (node) => Math.min(sizeOf(node) / sizeOf(state.zoomed), 1) * view.clientWidth;
 
 function layOut() {
-  const { zoomed, nodes } = state;
-  const scale = view.clientWidth / zoomed.size;
+  const { zoomed } = state;
+  const scale = view.clientWidth / sizeOf(zoomed);
   rows = [];
-  for (let node = zoomed.parent; node; node = node.parent) rows[node.depth] = [{ node, x: 0, width: zoomed.size * scale }];
-  for (let at = zoomed.index; at < zoomed.end; ) {
-    const node = nodes[at];
-    const width = node.size * scale;
-    if (width >= NARROWEST) (rows[node.depth] ??= []).push({ node, x: (node.start - zoomed.start) * scale, width });
-    at = width >= NARROWEST ? at + 1 : node.end;
+  for (let node = zoomed.parent; node; node = node.parent) rows[node.depth] = [{ node, x: 0, width: view.clientWidth }];
+  for (let nodes = [zoomed]; nodes.length; nodes = nodes.flatMap(childrenOf).filter((node) => sizeOf(node) * scale >= NARROWEST)) {
+    rows.push(nodes.map((node) => ({ node, x: (node.start - zoomed.start) * scale, width: sizeOf(node) * scale })));
   }
   byId("extent").style.height = `${Math.max(rows.length * ROW, view.clientHeight)}px`;
 }
@@ -40,13 +38,13 @@ function draw() {
 }
 
 function drawBox(pen, { node, x, width }, y) {
-  const { zoomed, selected, pointed } = state;
+  const { zoomed, selected, selectedFunction, pointed } = state;
   pen.globalAlpha = node.depth < zoomed.depth ? 0.55 : 1;
   pen.fillStyle = colourOf(node);
   pen.fillRect(x, y, width > 3 ? width - 1 : width, ROW - 1);
-  const isSameFunction = node.frame.functionKey && node.frame.functionKey === selected?.frame.functionKey;
+  const isSameFunction = selectedFunction && node.frame.function === selectedFunction;
   if (node === selected || node === pointed || isSameFunction) {
-    const line = (pen.lineWidth = node === selected ? 2 : 1);
+    const line = (pen.lineWidth = node === selected || (isSameFunction && !selected) ? 2 : 1);
     pen.strokeRect(x + line / 2, y + line / 2, Math.max(width - 1 - line, 1), ROW - 1 - line);
   }
   if (width < 28) return;
@@ -56,9 +54,10 @@ function drawBox(pen, { node, x, width }, y) {
 }
 
 // A comparison says in words too what its colours say.
-function labelOf({ frame, weight, base }) {
+function labelOf(node) {
+  const { frame, weight, base } = node;
   const name = frame.inlined ? INLINED_MARK + frame.name : frame.name;
-  if (isComparison) return `${name}  ${!weight ? "gone, " : !base ? "new, " : ""}${change(weight - base)}`;
+  if (isComparison) return `${name}  ${!weight ? "gone, " : !base ? "new, " : ""}${change(node)}`;
   return frame.reason ? `${name} ${frame.reason}` : name;
 }
 

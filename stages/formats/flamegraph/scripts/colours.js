@@ -15,7 +15,7 @@ const INLINED_MARK = "\u21b3 ";
 let theme = LIGHT;
 
 function styleOf({ kind, reason }) {
-  const name = reason ? "unnamed" : kind === "root" ? "process" : kind || "native";
+  const name = reason ? "unnamed" : kind === "root" ? "process" : kind === "rust" || !kind ? "native" : kind;
   return STYLES.get(name) ?? STYLES.get("other");
 }
 
@@ -31,9 +31,10 @@ function changeColour(growth) {
   return `hsl(${growth > 0 ? 2 : 212} ${90 * strength * theme.vividness}% ${lightness}%)`;
 }
 
-function colourOf({ frame, weight, base }) {
+function colourOf(node) {
+  const { frame, weight, base } = node;
   if (state.matches?.has(frame)) return theme.match;
-  if (isComparison) return changeColour((weight - base) / Math.max(weight, base));
+  if (isComparison) return changeColour(differenceOf(node) / Math.max(weight, base * state.baseScale));
   frame.shade ??= ([...frame.name.slice(0, 64)].reduce((hash, char) => (hash * 31 + char.codePointAt(0)) % 997, 0) % 9) - 4;
   return styleColour(styleOf(frame), frame.inlined, frame.shade);
 }
@@ -43,9 +44,10 @@ function legendEntries() {
     const steps = { gone: -1, less: -0.5, same: 0, more: 0.5, new: 1 };
     return Object.entries(steps).map(([label, growth]) => [label, changeColour(growth)]);
   }
-  const used = new Set(frames.map(styleOf));
+  const all = [...frames.values()];
+  const used = new Set(all.map(styleOf));
   const entries = [...STYLES.values()].filter((style) => used.has(style)).map((style) => [style.label, styleColour(style)]);
-  if (frames.some((frame) => frame.inlined)) entries.push([`${INLINED_MARK}inlined`, styleColour(STYLES.get("native"), true)]);
+  if (all.some((frame) => frame.inlined)) entries.push([`${INLINED_MARK}inlined`, styleColour(STYLES.get("native"), true)]);
   return entries;
 }
 

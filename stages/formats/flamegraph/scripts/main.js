@@ -1,13 +1,18 @@
 // Starts the page. It comes last, since it uses every other part.
 
 function showGraph() {
-  state.graph = data.graphs[byId("graph").selectedIndex];
-  state.nodes = state.graph ? readNodes(state.graph) : [];
-  state.pointed = null;
+  const at = byId("graph").selectedIndex;
+  state.graph = data.graphs[at];
+  const stacks = state.graph ? readStacks(data.stacks[at], state.graph.factor) : [];
+  const root = (state.root = stacks.length ? nodeOf(stacks, null) : null);
+  state.baseScale = !isComparison ? 0 : data.comparison.isNormalized ? root.weight / root.base : 1;
+  state.pointed = state.matches = null;
   rows = [];
-  byId("summary").textContent = summarize();
+  const [lines, warnings] = summarize();
+  byId("summary").replaceChildren(...lines.map((line) => element("span", `${line} `)));
+  byId("warnings").replaceChildren(...warnings.map((line) => element("div", line)));
+  showLegend();
   reset();
-  addUpFunctions();
   search();
 }
 

@@ -1,46 +1,55 @@
 // Zooming and selecting, by pointer and by keyboard.
 
-const NARROWEST_REVEALED = 4; // pixels
-
 function zoom(node) {
+  if (node === state.zoomed) return;
   state.zoomed = node;
   byId("reset").disabled = !node?.parent;
   showMatchedShare();
+  addUpFunctions();
   draw();
+}
+
+function scrollToRow({ depth }) {
+  const y = depth * ROW;
+  view.scrollTop = Math.min(Math.max(view.scrollTop, y + 2 * ROW - view.clientHeight), y);
 }
 
 function select(node) {
-  state.selected = node;
-  showDetails(node);
+  [state.selected, state.selectedFunction] = [node, node?.frame.function];
+  showDetails(node ? describe(node) : []);
   markSelectedFunction()?.scrollIntoView({ block: "nearest" });
-  if (node) {
-    const y = node.depth * ROW;
-    view.scrollTop = Math.min(Math.max(view.scrollTop, y + 2 * ROW - view.clientHeight), y);
-  }
+  if (node) scrollToRow(node);
   draw();
 }
 
-// Selects a node, and changes the zoom only as far as it takes to see it.
-function reveal(node) {
-  if (!contains(state.zoomed, node) && !contains(node, state.zoomed)) zoom(state.nodes[0]);
-  if (widthOf(node) < NARROWEST_REVEALED) zoom(node);
-  select(node);
+// The zoom stays, since the table describes it. Only a second choice goes to a function that is too narrow to see.
+function selectFunction(called) {
+  const figures = examine(called, state.zoomed);
+  const { widest } = figures;
+  const isHidden = widest && widthOf(widest) < NARROWEST_SEEN;
+  if (isHidden && called === state.selectedFunction && !state.selected) {
+    zoom(widest);
+    canvas.focus({ preventScroll: true }); // its row was replaced
+    return select(widest);
+  }
+  [state.selected, state.selectedFunction] = [null, called];
+  showDetails(describeFunction(called, figures), callerLines(figures));
+  markSelectedFunction();
+  if (widest && !isHidden) scrollToRow(widest);
+  draw();
 }
 
 function reset() {
   view.scrollTop = 0;
-  zoom(state.nodes[0]?.size ? state.nodes[0] : null);
+  zoom(state.root);
   select(null);
 }
 
 function neighbour(node, key) {
   if (key === "ArrowUp") return node.parent;
-  if (key === "ArrowDown") {
-    const isAboveZoom = node.depth < state.zoomed.depth;
-    return isAboveZoom ? rows[node.depth + 1][0].node : largest(outermost(node, (other) => other !== node));
-  }
+  if (key === "ArrowDown") return node.depth < state.zoomed.depth ? rows[node.depth + 1][0].node : largest(childrenOf(node));
   const row = (rows[node.depth] ?? []).map((box) => box.node);
-  return key === "ArrowLeft" ? row.findLast((other) => other.index < node.index) : row.find((other) => other.index > node.index);
+  return key === "ArrowLeft" ? row.findLast((other) => other.start < node.start) : row.find((other) => other.start > node.start);
 }
 
 function onGraphKey(event) {

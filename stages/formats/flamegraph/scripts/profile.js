@@ -1,14 +1,15 @@
-// The profile's frames and call tree, and what the page is showing of them.
+// The profile's stacks and call tree, and what the page is showing of them.
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
-const isComparison = Boolean(data.base);
-const frames = data.frames.map(readFrame);
+const isComparison = Boolean(data.comparison);
 const state = {
   graph: null,
-  nodes: [], // in preorder, so a node's descendants are those from it up to its `end`
+  root: null,
+  baseScale: 0, // what the base's weights are multiplied by for widths, colours and changes. Amounts are as measured
   zoomed: null,
-  selected: null,
+  selected: null, // a node
+  selectedFunction: null, // that node's, or the one of a table row
   pointed: null,
   matches: null, // the frames that the search found, or null without a search
 };
@@ -18,47 +19,90 @@ function element(tag, textContent = "", properties = {}) {
   return Object.assign(document.createElement(tag), { textContent }, properties);
 }
 
-function readFrame(fields) {
-  const [name, kind, executable, inlined, reason, advice] = fields.map((index) => data.strings[index]);
-  // Inlined and ordinary calls are one function. In a comparison, its file may have been renamed.
-  const isFunction = kind !== "root" && kind !== "process";
-  const functionKey = isFunction ? `${isComparison ? "" : executable}/${name}` : null;
-  return { name, kind, executable, inlined, reason, advice, functionKey };
+function entryOf(map, key, create) {
+  if (!map.has(key)) map.set(key, create());
+  return map.get(key);
 }
 
-// A node's `size` is its width. In a comparison it holds both sides, so that what only one side has is drawn too.
-function readNodes({ nodes: flat, baseScale }) {
-  const [all, path, fields] = [[], [], 6];
-  for (let at = 0; at < flat.length; at += fields) {
-    const [depth, frame, weight, unscaled, place, otherPlaces] = flat.slice(at, at + fields);
-    while (path.length > depth) path.pop().end = all.length;
-    const [parent, base] = [path.at(-1), unscaled * baseScale];
-    const start = parent?.nextStart ?? 0;
-    const node = { index: all.length, end: flat.length / fields, depth, parent, start, nextStart: start, otherPlaces };
-    Object.assign(node, { weight, own: weight, base, unscaledOwnBase: unscaled, size: weight + base });
-    if (parent) {
-      parent.nextStart += node.size;
-      parent.own -= weight;
-      parent.unscaledOwnBase -= unscaled;
+const frames = new Map(); // those of the graphs that were read
+const functions = new Map();
+const ROOT_STEP = { frame: { name: "all", kind: "root" }, place: "" };
+
+// A function is a name in a file, inlined or not. Without a file, as in Python, it belongs to its process.
+function frameOf(index, process) {
+  const [name, kind, executable, inlined, reason, advice] = data.frames[index].map((text) => data.strings[text]);
+  const owner = executable || process;
+  return entryOf(frames, `${index}/${owner}`, () => {
+    const ofFunction = entryOf(functions, `${owner.length}/${owner}${name}`, () => ({ name, owner, frames: [] }));
+    const frame = { name, kind, executable, inlined, reason, advice, function: ofFunction };
+    ofFunction.frames.push(frame);
+    return frame;
+  });
+}
+
+// A step is a frame with its line or address. A location has a step for each inlined call.
+function stepsOf(location, process) {
+  const numbers = data.locations[location];
+  return Array.from({ length: numbers.length / 2 }, (_, at) => ({
+    frame: frameOf(numbers[2 * at], process),
+    place: data.strings[numbers[2 * at + 1]],
+  }));
+}
+
+function firstSteps(name) {
+  if (!name) return [ROOT_STEP];
+  return [ROOT_STEP, { frame: entryOf(frames, `process/${name}`, () => ({ name, kind: "process" })), place: "" }];
+}
+
+// Every figure on the page is a sum over these. A stack's step number N is drawn in row N.
+function readStacks(numbers, factor) {
+  const [stacks, locations] = [[], []];
+  let [process, first, known] = [null, [], new Map()];
+  for (let at = 0; at < numbers.length; ) {
+    const name = data.strings[numbers[at++]];
+    if (name !== process) [process, first, known] = [name, firstSteps(name), new Map()];
+    locations.length = numbers[at++];
+    for (let left = numbers[at++]; left; left--) locations.push(numbers[at++]);
+    const steps = [...first];
+    for (const location of locations) {
+      for (const step of known.get(location) ?? entryOf(known, location, () => stepsOf(location, process))) steps.push(step);
     }
-    all.push(Object.assign(node, { frame: frames[frame], place: data.strings[place] }));
-    path.push(node);
+    stacks.push({ steps: steps.slice(), weight: numbers[at++] * factor, base: isComparison ? numbers[at++] * factor : 0 });
   }
-  for (const node of all) node.ownBase = node.unscaledOwnBase * baseScale; // scaled last, so that a zero is exact
-  return all;
+  return stacks;
 }
 
-const contains = (outer, inner) => outer.index <= inner.index && inner.index < outer.end;
-const largest = (nodes) => nodes.reduce((best, node) => (node.size > best.size ? node : best), nodes[0]);
+const noWeight = () => ({ weight: 0, base: 0 });
 
-// The nodes at or below `top` that pass, without those below one that does, so that nothing is counted twice.
-function outermost(top, passes) {
-  const found = [];
-  for (let at = top.index; at < top.end; ) {
-    const node = state.nodes[at];
-    const hasPassed = passes(node);
-    if (hasPassed) found.push(node);
-    at = hasPassed ? node.end : at + 1;
-  }
-  return found;
+function add(sum, { weight, base }) {
+  sum.weight += weight;
+  sum.base += base;
+  return sum;
 }
+
+// A box's width. In a comparison it holds both sides, so that what only one side has is drawn too.
+const sizeOf = ({ weight, base }) => weight + base * state.baseScale;
+const differenceOf = ({ weight, base }) => weight - base * state.baseScale;
+
+function nodeOf(stacks, parent) {
+  const depth = parent ? parent.depth + 1 : 0;
+  const frame = (stacks.find((stack) => stack.weight) ?? stacks[0]).steps[depth].frame;
+  return { ...stacks.reduce(add, noWeight()), stacks, parent, depth, frame, start: 0, children: null };
+}
+
+// They are made when first asked for: most of a large tree is too narrow ever to be drawn.
+function childrenOf(node) {
+  if (node.children) return node.children;
+  const groups = new Map();
+  for (const stack of node.stacks) {
+    const frame = stack.steps[node.depth + 1]?.frame;
+    if (frame) entryOf(groups, isComparison && frame.function ? frame.name : frame, () => []).push(stack);
+  }
+  node.children = [...groups.values()].map((stacks) => nodeOf(stacks, node));
+  node.children.sort(({ frame: one }, { frame: other }) => (one.name > other.name) - (one.name < other.name));
+  let start = node.start;
+  for (const child of node.children) [child.start, start] = [start, start + sizeOf(child)];
+  return node.children;
+}
+
+const largest = (nodes) => nodes.reduce((best, node) => (sizeOf(node) > sizeOf(best) ? node : best), nodes[0]);

@@ -2,7 +2,6 @@
 
 const LONGEST_SEARCH_SECONDS = 10;
 const [searchBox, patternSwitch, matched] = ["search", "is-pattern", "matched"].map(byId);
-const searched = frames.filter((frame) => frame.kind !== "root");
 let stopSearching = () => {};
 
 function search() {
@@ -11,7 +10,7 @@ function search() {
   if (!query) return setMatches(null);
   if (patternSwitch.checked) return searchForPattern(query);
   const text = query.toLowerCase();
-  setMatches(searched.filter((frame) => frame.name.toLowerCase().includes(text) || frame.reason === text));
+  setMatches([...frames.values()].filter((frame) => frame.name.toLowerCase().includes(text) || frame.reason === text));
 }
 
 // A pattern can take years, and only a worker can be ended in the middle of one.
@@ -28,7 +27,7 @@ function searchForPattern(query) {
   } catch (error) {
     return refuse(`This is not a valid regular expression: ${error.message.split(": ").at(-1)}.`);
   }
-  const worker = new Worker(matcherUrl);
+  const [worker, searched] = [new Worker(matcherUrl), [...frames.values()]];
   const tooSlow = `The search was stopped after ${LONGEST_SEARCH_SECONDS} seconds. Try a simpler pattern.`;
   const timer = setTimeout(() => refuse(tooSlow), LONGEST_SEARCH_SECONDS * 1000);
   stopSearching = () => {
@@ -62,19 +61,18 @@ function setMatches(found, message = "") {
   draw();
 }
 
-// Of the samples at or below `top`, those with a match anywhere in their stack.
-function matchedShare(top) {
-  const overlapping = outermost(state.nodes[0], (node) => state.matches.has(node.frame))
-    .filter((node) => contains(top, node) || contains(node, top));
-  const of = (side) => percent(overlapping.reduce((sum, node) => sum + Math.min(node[side], top[side]), 0), top[side]);
-  return isComparison ? `${of("weight")} (was ${of("base")})` : of("weight");
-}
-
+// Of the samples, those with a match anywhere in their stack.
 function showMatchedShare() {
-  const { matches, zoomed, nodes } = state;
+  const { matches, zoomed, root } = state;
   if (!matches || !zoomed) return;
-  const ofAll = matchedShare(nodes[0]);
-  matched.textContent = `Matched: ${zoomed.parent ? `${matchedShare(zoomed)} of what is shown, ${ofAll} of all` : ofAll}`;
+  const inAll = matchedIn(root);
+  let text = shares(inAll, root);
+  if (zoomed.parent) {
+    const shown = matchedIn(zoomed);
+    text = `${sizeOf(shown) ? shares(shown, zoomed) : "none"} of what is shown, ${text} of all`;
+  }
+  matched.textContent = sizeOf(inAll) ? `Matched: ${text}` : "No match.";
+  matched.className = sizeOf(inAll) ? "" : "problem";
 }
 
 function startSearch() {

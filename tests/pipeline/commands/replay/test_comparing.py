@@ -4,9 +4,6 @@ import re
 
 import pytest
 
-from stages.formats.comparison import Comparison
-from stages.formats.folded import to_two_columns
-from stages.formats.merged import Merged
 from tests.support.binaries import run
 from tests.support.meaning import build_of, framed, typed
 
@@ -52,23 +49,3 @@ def test_sides_with_nothing_in_common_are_refused(replay, tmp_path):
     assert "has samples/count of cpu, and --base has off_cpu/count" in replay(*command, status=1).stderr
     assert "no samples were read from --base" in replay(*command, "--sample-type", "samples", status=1).stderr
     assert not (tmp_path / "out").exists()
-
-
-def two_columns(new, old):
-    sides = Merged(with_labels=False), Merged(with_labels=False)
-    for side, messages in zip(sides, (new, old), strict=True):
-        for message in messages:
-            side.add(message)
-    comparison = Comparison(*sides, normalize=True)
-    return [line.decode().split() for line in to_two_columns(comparison, *comparison.sample_types)]
-
-
-def test_scaling_many_small_stacks_down_loses_no_weight():
-    old = {f"{caller};f{number}": 1 for caller in "ab" for number in range(50)}
-    lines = two_columns([build_of({"a": 10}, 2)], [build_of(old, 1)])
-    assert [sum(int(weight) for stack, weight, _ in lines if f";{caller};" in stack) for caller in "ab"] == [5, 5]
-
-
-def test_several_programs_are_told_apart():
-    lines = two_columns([build_of({"f": 1}, 2, "a"), build_of({"f": 1}, 2, "b")], [build_of({"f": 2}, 1, "b")])
-    assert lines == [["a;f", "0", "1"], ["b;f", "2", "1"]]
