@@ -15,9 +15,11 @@ from tests.support.tools import ROOT
 
 BENCHMARKS = {
     "kafka": forwarding.beside_a_collector,
+    "large-host": forwarding.of_a_large_host,
     "otlp": forwarding.over_otlp,
     "split": forwarding.split_in_four,
     "formats": commands.merged_formats,
+    "stacks": commands.distinct_stacks,
     "large-batch": commands.one_large_batch,
     "go-lookup": lookups.beside_gosym,
     "lookup": lookups.beside_addr2line,

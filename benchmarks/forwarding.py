@@ -11,6 +11,7 @@ from itertools import cycle, islice
 import psutil
 
 from benchmarks import inputs
+from benchmarks.large_host import large_batch
 from benchmarks.measure import compared, cpu_seconds, interleave, limited
 from benchmarks.otlp_ends import counting_backend, send_all
 from examples.kafka_cluster import Cluster, eventually, free_port
@@ -23,10 +24,12 @@ ROUNDS = 9
 IDLE_SECONDS = 20
 STEADY_ROUNDS, STEADY_SECONDS = 5, 4
 # Batches in a backlog, its target, and the batches a second that keep the stage a little over half busy.
-WORK = {"node": (240, 0.85, 40), "demo": (1200, 1.0, 140)}
+WORK = {"node": (240, 0.8, 40), "demo": (1200, 1.0, 140)}
 OTLP_ROUNDS, OTLP_BATCHES = 7, 120
 ROUTES = {("kafka", "http"): 0.75, ("http", "http"): 1.0, ("grpc", "grpc"): 1.0}  # with their targets
 _NAMES = {"kafka": "Kafka", "http": "OTLP/HTTP", "grpc": "OTLP/gRPC"}
+LARGE_BATCHES, LARGE_RECORD_BYTES = 16, 16 << 20
+_LARGE_RECORDS = {"max.message.bytes": str(LARGE_RECORD_BYTES)}
 PEER = "a Collector that only forwards"
 
 
@@ -34,7 +37,8 @@ class Side:
     """One process between two topics of its own."""
 
     def __init__(self, kafka, name):
-        self.kafka, self.source, self.sink = kafka, kafka.create_topic(f"{name}-in"), kafka.create_topic(f"{name}-out")
+        self.kafka, self.group = kafka, name
+        self.source, self.sink = (kafka.create_topic(f"{name}-{end}", 1, _LARGE_RECORDS) for end in ("in", "out"))
         self.sent, self.parts, self.pid, self.listener, self.requests = 0, 1, None, None, None
         consumer = {"group_id": name, "initial_offset": "earliest", "profiles": {"topics": [self.source]}}
         producer = {"profiles": {"topic": self.sink}, "producer": {"compression": "zstd"}}
@@ -52,6 +56,11 @@ class Side:
     def delivered(self):
         return self.kafka.end_offsets(self.sink)[0] if self.requests is None else len(self.requests)
 
+    def is_done(self):
+        if self.parts is None:  # the stage decides how many
+            return self.kafka.committed(self.group, self.source).get(0, 0) >= self.sent
+        return self.delivered() >= self.sent * self.parts
+
     def milliseconds_each(self, batches, rate=None):
         before = cpu_seconds(self.pid)
         if self.listener:
@@ -59,7 +68,7 @@ class Side:
         else:
             self.kafka.produce(self.source, batches, interval=1 / rate if rate else 0)
         self.sent += len(batches)
-        eventually(lambda: self.delivered() >= self.sent * self.parts, self.sink, 300, interval=0.5)
+        eventually(self.is_done, self.sink, 300, interval=0.5)
         return (cpu_seconds(self.pid) - before) / len(batches) * 1e3
 
     def kilobytes_each(self):
@@ -72,7 +81,7 @@ def running_stage(side, symbols, scratch):
     side.telemetry = f"127.0.0.1:{free_port()}"
     symbolizer = {"cache": {"directory": scratch / "cache"}, "sources": [{"directory": {"path": symbols}}]}
     telemetry = {"endpoint": side.telemetry, "logs": {"level": "error"}}
-    deferred = side.kafka.create_topic(f"{side.source}-deferred")
+    deferred = side.kafka.create_topic(f"{side.source}-deferred", 1, _LARGE_RECORDS)
     config = {
         "receivers": side.receivers,
         "symbolizer": symbolizer,
@@ -152,6 +161,36 @@ def beside_a_collector(scratch):
                 yield compared(f"The same, arriving at {rate} a second", "ms", *costs, PEER, None, is_charted=False)
                 if capture == inputs.largest():
                     yield from footprint(ours.pid, scratch / "cache")
+
+
+def of_a_large_host(scratch):
+    """Whole, beside a Collector, and then cut to fit Kafka's usual limit."""
+    capture = inputs.largest()
+    batches = list(islice(cycle([large_batch(capture.batches(), seed) for seed in range(2)]), LARGE_BATCHES))
+    with Cluster() as kafka, ExitStack() as stack:
+        whole, cut, theirs = sides = [Side(kafka, f"large-{who}") for who in ("stage", "split", "collector")]
+        for side in sides:
+            side.exporters["kafka"]["producer"]["max_message_bytes"] = 1_000_000 if side is cut else LARGE_RECORD_BYTES
+        theirs.exporters["kafka"]["sending_queue"] = {"block_on_overflow": True}
+        theirs.pid = stack.enter_context(running_collector(scratch, theirs.receivers, theirs.exporters)).pid
+        for side in whole, cut:
+            side.parts = None
+            stack.enter_context(running_stage(side, capture.symbols, scratch))
+            build_indexes(side, batches[:2])
+        costs_of(sides, 1, batches)
+        before = [(side.delivered(), side.sent) for side in (whole, cut)]
+        costs = costs_of(sides, OTLP_ROUNDS, batches)
+        parts = [
+            (side.delivered() - then) / (side.sent - sent) for side, (then, sent) in zip(sides, before, strict=False)
+        ]
+        assert frames_named(whole) > whole.sent
+        note = (
+            f"{parts[0]:g} records out, of {whole.kilobytes_each():,.0f} KB, against {theirs.kilobytes_each():,.0f} KB"
+        )
+    work = "A 4 MiB batch from a host with many processes, Kafka to Kafka"
+    yield compared(work, "ms", costs[0], costs[2], PEER, 0.8, note=note)
+    work, note = "That batch, split for a limit of 1 MB", f"{parts[1]:g} records out"
+    yield compared(work, "ms", costs[1], costs[0], "the same batch unsplit", 2, note=note, is_charted=False)
 
 
 def over_otlp(scratch):

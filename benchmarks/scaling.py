@@ -23,14 +23,20 @@ _TEMPLATE_ID = bytes(range(101, 121))
 
 
 def with_more_locations(message, times):
-    """The copies lie at neighbouring addresses, so that they are not deduplicated away."""
+    """The copies lie at neighbouring addresses, so that they are not deduplicated away.
+
+    A copy of a Go frame may lie in the next function, so it loses the profiler's name, which would contradict ours.
+    """
     data = ProfilesData.FromString(message)
     locations = data.dictionary.location_table
     originals = locations[1:]
+    go = {at for at, entry in enumerate(data.dictionary.attribute_table) if entry.value.string_value == "go"}
     for shift in range(1, times):
         for original in originals:
             locations.append(original)
             locations[-1].address = original.address + shift
+            if go.intersection(original.attribute_indices):
+                del locations[-1].lines[:]
     return data.SerializeToString()
 
 

@@ -51,19 +51,18 @@ def _is_improved(batch: Batch, location: int, depth: int, line: int) -> bool:
 
 class _Lines:
     def __init__(self, answers: Answers, additions: Additions) -> None:
-        self._answers, self._additions = answers, additions
+        self._answers, self._additions, self._frames = answers, additions, answers.wanted.batch.frames
 
     def write_location(self, writer: Writer, location: Reader, index: int) -> None:
         answers, opened, copied = self._answers, writer.begin(_LOCATIONS), location.at
-        while location.find(_LINES):
+        had_lines = self._frames.lines.items[index] + self._frames.has_placeholder[index]
+        while had_lines and location.find(_LINES):
             writer.copy(location.data, copied, location.start)
             copied = location.at
         writer.copy(location.data, copied, location.end)
         for at in range(answers.first.items[index], answers.first.items[index] + answers.depth.items[index]):
-            line = writer.begin(_LINES)
-            writer.number(_FUNCTION_INDEX, self._additions.function_index(answers.function.items[at]))
-            writer.number(_LINE, answers.line.items[at])
-            writer.end(line)
+            function = self._additions.function_index(answers.function.items[at])
+            writer.pair(_LINES, _FUNCTION_INDEX, function, _LINE, answers.line.items[at])
         writer.end(opened)
 
 
@@ -78,7 +77,8 @@ def _copy_with_lines(message: Reader, others: Writer, dictionary: Writer, lines:
         while entries.next():
             is_improved = entries.tag == _LOCATIONS and improved[location]
             if is_improved or entries.tag == _FUNCTIONS:
-                dictionary.copy(message.data, copied, entries.start)
+                if copied < entries.start:
+                    dictionary.copy(message.data, copied, entries.start)
                 copied = entries.at
             if is_improved:
                 lines.write_location(dictionary, entries.inside(), location)

@@ -37,6 +37,15 @@ def take_apart(message: bytes) -> list[Resource]:
     return resources
 
 
+def measure_resources(message: bytes) -> tuple[list[bytes], list[int]]:
+    """Each resource as a batch without a dictionary, and how many samples it has. Raises MalformedBatch."""
+    whole, resources, counts = Reader(message), [], []
+    while whole.find(_RESOURCES):
+        resources.append(message[whole.start : whole.at])
+        counts.append(_count_below(whole.inside(), 2))
+    return resources, counts
+
+
 def put_together(resources: list[Resource]) -> bytes:
     """A batch without its dictionary."""
     writer = Writer()
@@ -52,6 +61,13 @@ def put_together(resources: list[Resource]) -> bytes:
             writer.end(in_scope)
         writer.end(in_resource)
     return writer.take()
+
+
+def _count_below(message: Reader, levels: int) -> int:
+    count = 0
+    while message.find(_CHILDREN):
+        count += _count_below(message.inside(), levels - 1) if levels else 1
+    return count
 
 
 def _scope(scope: bytes) -> Scope:

@@ -6,17 +6,18 @@ from stages.wire.reader cimport Reader
 from stages.wire.writer cimport Writer
 from symbolizer.common.arrays cimport Numbers
 
-cdef u64 _MAX_DEPTH
+cdef u64 _MAX_DEPTH, _LOW_32_BITS
 
 @cython.final
 cdef class _Renumbering:
     cdef Table table
     cdef Numbers used, _new
-    cdef u64 new_index(self, Reader field) except? 0xFFFFFFFF
+    cdef inline u64 new_index(self, u64 index) except? 0xFFFFFFFF
 
 @cython.final
 cdef class _Pruner:
     cdef list _tables
+    cdef Numbers _indices
     @cython.locals(table=_Renumbering)
     cdef int copy(self, Writer writer, Reader message, Shape shape, u64 depth) except -1
     @cython.locals(table=_Renumbering)

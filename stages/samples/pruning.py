@@ -9,7 +9,7 @@ from stages.wire.writer import Writer
 from symbolizer.common.arrays import Numbers
 
 _DICTIONARY = tag_of("ProfilesData.dictionary")
-_MAX_DEPTH = MAX_DEPTH
+_MAX_DEPTH, _LOW_32_BITS = MAX_DEPTH, 2**32 - 1
 _DICTIONARY_FOR_A_BYTE = 4  # of samples, as a rule
 # Each table is copied after everything that can refer to it.
 _ORDER = [
@@ -34,10 +34,9 @@ class _Renumbering:
     def __init__(self, table: Table) -> None:
         self.table, self.used, self._new = table, Numbers(min(table.size, 1)), Numbers(table.size)
 
-    def new_index(self, field: Reader) -> int:
-        index = field.index()
+    def new_index(self, index: int) -> int:
         if not 0 < index < self.table.size:
-            return field.value  # the table only shrinks, so this still dangles, and gains no other entry's meaning
+            return index  # the table only shrinks, so this still dangles, and gains no other entry's meaning
         if not self._new.items[index]:
             self._new.items[index] = self.used.size
             self.used.append(index)
@@ -47,26 +46,34 @@ class _Renumbering:
 class _Pruner:
     def __init__(self, source: Dictionary) -> None:
         self._tables = [_Renumbering(table) for table in source.tables]
+        self._indices = Numbers()
 
     def copy(self, writer: Writer, message: Reader, shape: Shape, depth: int) -> None:
         if depth > _MAX_DEPTH:
             raise TooDeep
+        copied = message.at
         while message.next():
             field = shape.field(message.tag)
+            if field.inner is None and not field.table:
+                continue
+            if copied < message.start:
+                writer.copy(message.data, copied, message.start)
+            copied = message.at
             if field.inner is not None:
                 opened = writer.begin(message.tag)
                 self.copy(writer, message.inside(), field.inner, depth + 1)
                 writer.end(opened)
-            elif not field.table:
-                writer.field(message)
             elif field.is_packed_varints:
-                indices, table, opened = message.inside(), self._tables[field.table - 1], writer.begin(message.tag)
-                while indices.next_number():
-                    writer.varint(table.new_index(indices))
-                writer.end(opened)
+                indices, table = self._indices, self._tables[field.table - 1]
+                message.read_indices(indices)
+                for at in range(indices.size):
+                    indices.items[at] = table.new_index(indices.items[at])
+                writer.packed(message.tag, indices)
             else:
                 table = self._tables[field.table - 1]
-                writer.varints(message.tag, table.new_index(message))
+                writer.varints(message.tag, table.new_index(message.value & _LOW_32_BITS))
+        if copied < message.at:
+            writer.copy(message.data, copied, message.at)
 
     def copy_table(self, writer: Writer, position: int, dictionary: Field) -> None:
         table = self._tables[position]

@@ -1,13 +1,14 @@
 """Cuts a batch into smaller ones that are each valid alone."""
 
 import hashlib
-from itertools import pairwise
+from bisect import bisect_left
+from itertools import accumulate, pairwise
 from typing import Any
 
 from stages.errors import UnsupportedRevision
 from stages.otlp.dictionary import Dictionary
 from stages.otlp.messages import class_of
-from stages.otlp.outline import Profile, Resource, put_together, take_apart
+from stages.otlp.outline import Profile, Resource, measure_resources, put_together, take_apart
 from stages.otlp.revisions import revision_of
 from stages.otlp.schema import parse
 from stages.otlp.shapes import shape_of
@@ -24,14 +25,27 @@ def split(message: bytes, parts: int = 2) -> list[bytes]:
         revision = revision_of(message)
     except UnsupportedRevision:
         return [message]
-    resources = take_apart(message)
-    samples = sum(len(profile.samples) for resource in resources for profile in resource.profiles())
+    resources, counts = measure_resources(message)
+    before = [0, *accumulate(counts)]  # how many samples come before each resource
+    samples = before[-1]
     parts = min(parts, samples)
     if parts < 2:
         return [message]
     cuts, dictionary = [*(samples * part // parts for part in range(parts)), samples + 1], Dictionary(message)
-    shares = (_Share(first, end, revision).of(resources) for first, end in pairwise(cuts))
-    return [with_dictionary(put_together(share), dictionary, shape_of(revision)) for share in shares]
+
+    def share(first: int, end: int) -> bytes:
+        """Only a resource that a cut runs through is taken apart."""
+        low, high = (bisect_left(before, cut, hi=len(resources)) for cut in (first, end))
+        low -= before[low] > first
+        pieces = resources[low:high]
+        for at in {low, high - 1}:
+            if before[at] < first or before[at + 1] > end:
+                last = end if before[at + 1] > end else samples + 1
+                kept = _Share(first - before[at], last - before[at], revision).of(take_apart(resources[at]))
+                pieces[at - low] = put_together(kept)
+        return b"".join(pieces)
+
+    return [with_dictionary(share(first, end), dictionary, shape_of(revision)) for first, end in pairwise(cuts)]
 
 
 class _Share:

@@ -1,5 +1,6 @@
 cimport cython
 ctypedef unsigned long long u64
+from symbolizer.common.arrays cimport Numbers
 
 cdef u64 _VARINT, _FIXED64, _LEN, _START_GROUP, _END_GROUP, _FIXED32, _LOW_32_BITS, _ALL_BITS
 
@@ -10,6 +11,7 @@ cdef class Reader:
     cdef readonly u64 at, end, tag, start, value_at, value
     cdef const unsigned char* _bytes
     cdef Reader _inner
+    @cython.locals(tag=u64, second=u64)
     cpdef bint next(self) except -1
     cpdef bint find(self, u64 tag) except -1
     cpdef Reader inside(self)
@@ -22,6 +24,8 @@ cdef class Reader:
     cpdef u64 index(self) noexcept
     cpdef bint holds_numbers(self, u64 packed_tag) noexcept
     cpdef bint next_number(self) except -1
+    @cython.locals(count=u64)
+    cpdef int read_indices(self, Numbers indices) except -1
     @cython.locals(value=u64, byte=u64)
     cpdef inline u64 varint(self) except? 0xFFFFFFFF
     @cython.locals(value=u64, byte=u64, at=u64, place=u64)

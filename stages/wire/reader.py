@@ -1,6 +1,7 @@
 """Every read of a batch's bytes goes through this class, which checks each against the end of its message."""
 
 from stages.errors import MalformedBatch
+from symbolizer.common.arrays import Numbers
 
 _VARINT, _FIXED64, _LEN, _START_GROUP, _END_GROUP, _FIXED32 = range(6)  # C constants, which no other module can import
 VARINT, FIXED64, LEN, FIXED32 = _VARINT, _FIXED64, _LEN, _FIXED32
@@ -24,7 +25,16 @@ class Reader:
         """Moves to the next field, if there is one. A group, which OTLP never uses, is one field."""
         if self.at >= self.end:
             return False
-        self.start = self.at
+        self.start = at = self.at
+        if self.end - at > 1:  # most fields have a tag of one byte, and a number or a length of one byte
+            tag, second = self._bytes[at], self._bytes[at + 1]
+            if tag >= 8 and (tag | second) < 0x80:
+                if tag & 7 == _VARINT:
+                    self.tag, self.value, self.value_at, self.at = tag, second, at + 1, at + 2
+                    return True
+                if tag & 7 == _LEN and second <= self.end - at - 2:
+                    self.tag, self.value_at, self.at = tag, at + 2, at + 2 + second
+                    return True
         self._read_field()
         if _START_GROUP <= self.tag & 7 <= _END_GROUP:
             self._skip_group()
@@ -82,6 +92,17 @@ class Reader:
             return False
         self.value = self.varint()
         return True
+
+    def read_indices(self, indices: Numbers) -> None:
+        """Puts this field's numbers in place of what `indices` holds, each as `index` reads it."""
+        indices.resize(self.at - self.value_at)  # each takes a byte at least
+        count, end = 0, self.end
+        self.at, self.end = self.value_at, self.at
+        while self.at < self.end:
+            indices.items[count] = self.varint() & _LOW_32_BITS
+            count += 1
+        self.end = end
+        indices.resize(count)
 
     def varint(self) -> int:
         value, shift, at = 0, 0, self.at

@@ -1,6 +1,7 @@
 cimport cython
 ctypedef unsigned long long u64
 from stages.wire.reader cimport Reader
+from symbolizer.common.arrays cimport Numbers
 
 ctypedef const unsigned char* Source
 ctypedef unsigned char* Target
@@ -14,6 +15,8 @@ cdef class Writer:
     cpdef int varint(self, u64 value) except -1
     cpdef int varints(self, u64 first, u64 second) except -1
     cpdef int number(self, u64 tag, u64 value) except -1
+    cpdef int packed(self, u64 tag, Numbers numbers) except -1
+    cpdef int pair(self, u64 tag, u64 first_tag, u64 first, u64 second_tag, u64 second) except -1
     cpdef int text(self, u64 tag, bytes value) except -1
     cpdef int part(self, u64 tag, bytes data, u64 start, u64 end) except -1
     cpdef int field(self, Reader field) except -1
@@ -23,6 +26,7 @@ cdef class Writer:
     cpdef int copy(self, bytes data, u64 start, u64 end) except -1
     @cython.locals(source=Source)
     cpdef bytes take(self)
+    @cython.locals(target=Target)
     cdef int _move(self, u64 start, u64 distance) except -1
     @cython.locals(target=Target)
     cdef inline u64 _put_varint(self, u64 at, u64 value) noexcept

@@ -1,6 +1,7 @@
 """Writes protobuf."""
 
 from stages.wire.reader import MAX_VARINT_BYTES, Reader
+from symbolizer.common.arrays import Numbers
 
 _LONGEST_VARINT = MAX_VARINT_BYTES
 _LONG_COPY = 4096  # bytes, from which a slice is quicker than a loop
@@ -22,6 +23,25 @@ class Writer:
         """A zero is left out, as protobuf does."""
         if value:
             self.varints(tag, value)
+
+    def packed(self, tag: int, numbers: Numbers) -> None:
+        opened = at = self.begin(tag)
+        self._make_room(_LONGEST_VARINT // 2 * numbers.size)  # they have 32 bits
+        for position in range(numbers.size):
+            at = self._put_varint(at, numbers.items[position])
+        self.size = at
+        self.end(opened)
+
+    def pair(self, tag: int, first_tag: int, first: int, second_tag: int, second: int) -> None:
+        """A nested message of two numbers, which is always short."""
+        self._make_room(6 * _LONGEST_VARINT)
+        opened = at = self._put_varint(self.size, tag) + 1
+        if first:
+            at = self._put_varint(self._put_varint(at, first_tag), first)
+        if second:
+            at = self._put_varint(self._put_varint(at, second_tag), second)
+        self._put_varint(opened - 1, at - opened)
+        self.size = at
 
     def text(self, tag: int, value: bytes) -> None:
         self.part(tag, value, 0, len(value))
@@ -73,9 +93,17 @@ class Writer:
         return b"" + source[:size]  # compiled, the slice is bytes already, and a call of `bytes` would cost far more
 
     def _move(self, start: int, distance: int) -> None:
-        self._make_room(distance)
-        whole = memoryview(self._buffer)
-        whole[start + distance : self.size + distance] = whole[start : self.size]
+        size, spare = self.size - start, self.size + distance
+        self._make_room(distance + min(size, _LONG_COPY))
+        if size > _LONG_COPY:
+            whole = memoryview(self._buffer)
+            whole[start + distance : spare] = whole[start : self.size]
+        else:  # there and back, since only loops without overlap become vector code
+            target = self._buffer
+            for offset in range(size):
+                target[spare + offset] = target[start + offset]
+            for offset in range(size):
+                target[start + distance + offset] = target[spare + offset]
         self.size += distance
 
     def _put_varint(self, at: int, value: int) -> int:

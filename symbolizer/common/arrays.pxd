@@ -11,6 +11,7 @@ cdef class Numbers:
     cdef u64 _room
     cdef object _array
     cpdef int append(self, u64 number) except -1
+    cpdef int resize(self, u64 size) except -1
     @cython.locals(total=u64)
     cpdef u64 total(self) except? 0xFFFFFFFF
     cdef int _grow(self) except -1

@@ -29,6 +29,12 @@ class Numbers:
         self.items[self.size] = number
         self.size += 1
 
+    def resize(self, size: int) -> None:
+        """Items that this adds hold any number."""
+        while self._room < size:
+            self._grow()
+        self.size = size
+
     def total(self) -> int:
         total = 0
         for position in range(self.size):

@@ -17,9 +17,15 @@ cdef class Search:
     @cython.locals(is_damaged=bint)
     cdef int _read_run(self, Tables tables, u64 first, u64 end) except -1
     cdef int _drop_damaged(self, Tables tables, u64 first, u64 end) except -1
-    @cython.locals(tables=Tables, first=u64, end=u64, is_mangled=bint, is_short=bint)
+    @cython.locals(tables=Tables, first=u64, end=u64, names=_Names)
     cpdef Functions read_names(self, object style, u64 most_bytes)
     cdef int _number_rows(self, Numbering rows, u64 first, u64 end) except -1
 
-@cython.locals(name=u64)
-cdef u64 _read_function(Tables tables, u64 row, Functions functions, bint is_mangled, bint is_short) except? 0xFFFFFFFF
+@cython.final
+cdef class _Names:
+    cdef Functions functions
+    cdef bint _is_mangled, _is_short
+    cdef Numbering _files
+    cdef Numbers _string_of_file
+    @cython.locals(name=u64, system_name=u64, file=u64)
+    cdef u64 read_function(self, Tables tables, u64 run, u64 row) except? 0xFFFFFFFF

@@ -62,13 +62,13 @@ class Search:
     def read_names(self, style: NameStyle, most_bytes: int) -> Functions:
         """The distinct functions, which `function` indexes from now on. Raises NamesTooLarge."""
         expected = min(self.depths.size, _USUAL_FUNCTIONS)
-        functions, rows, numbers = Functions(expected), Numbering(expected), Numbers(0, expected)
-        is_mangled, is_short = NameStyle(style) is NameStyle.NONE, NameStyle(style) is NameStyle.SHORT
+        names, rows, numbers = _Names(expected, NameStyle(style)), Numbering(expected), Numbers(0, expected)
+        functions = names.functions
         for tables, first, end in self._runs:
             self._number_rows(rows, first, end)
             tables.fetch_functions(rows.seconds, numbers.size, rows.size)
             for row in range(numbers.size, rows.size):
-                numbers.append(_read_function(tables, rows.seconds[row], functions, is_mangled, is_short))
+                numbers.append(names.read_function(tables, first, rows.seconds[row]))
                 if functions.strings.edges.items[functions.strings.size] > most_bytes:
                     raise NamesTooLarge
             for at in range(first, end):
@@ -82,10 +82,21 @@ class Search:
                 self.function.items[frame] = rows.number(first, self.function.items[frame])
 
 
-def _read_function(tables: Tables, row: int, functions: Functions, is_mangled: bool, is_short: bool) -> int:
-    strings = functions.strings
-    system_name = tables.add_string(row, 1, strings)
-    name = system_name if is_mangled else tables.add_string(row, 0, strings)
-    if is_short:
-        name = strings.add(shorten(strings.text(name), strings.text(system_name)))
-    return functions.number(name, system_name, tables.add_string(row, 2, strings), tables.start_line(row))
+class _Names:
+    def __init__(self, expected: int, style: NameStyle) -> None:
+        self.functions = Functions(expected)
+        self._is_mangled, self._is_short = style is NameStyle.NONE, style is NameStyle.SHORT
+        self._files, self._string_of_file = Numbering(expected // 4), Numbers()  # many functions share a long path
+
+    def read_function(self, tables: Tables, run: int, row: int) -> int:
+        """Its number in `functions`. `run` tells one index's rows from another's."""
+        strings = self.functions.strings
+        name = system_name = tables.add_string(row, 1, strings)
+        if not self._is_mangled and tables.string_key(row, 0) != tables.string_key(row, 1):
+            name = tables.add_string(row, 0, strings)
+        if self._is_short:
+            name = strings.add(shorten(strings.text(name), strings.text(system_name)))
+        file = self._files.number(run, tables.string_key(row, 2))
+        if file == self._string_of_file.size:
+            self._string_of_file.append(tables.add_string(row, 2, strings))
+        return self.functions.number(name, system_name, self._string_of_file.items[file], tables.start_line(row))

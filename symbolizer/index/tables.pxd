@@ -16,9 +16,11 @@ cdef class Tables:
     @cython.locals(has_callers=bint)
     cdef int find_rows(self, const u64[::1] addresses, Numbers rows, Numbers depths, u64 first, u64 end) except -1
     cdef int list_frames(self, u64 row, u64 depth, Numbers frames, u64 at) except -1
-    @cython.locals(total=u64)
+    @cython.locals(total=u64, start=u64, size=u64)
     cdef u64 fetch_functions(self, u64[::1] functions, u64 first, u64 end) except? 0xFFFFFFFF
     cdef u64 start_line(self, u64 function) except? 0xFFFFFFFF
+    @cython.locals(start=u64, size=u64)
+    cdef u64 string_key(self, u64 function, u64 column) noexcept
     @cython.locals(start=u64, size=u64)
     cdef u64 add_string(self, u64 function, u64 column, Strings strings) except? 0xFFFFFFFF
     cpdef bint is_named(self, u64 address) except -1

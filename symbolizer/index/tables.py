@@ -54,12 +54,20 @@ class Tables:
         total = 0
         for at in range(first, end):
             record = self._functions_at + _FUNCTION_COLUMNS * functions[at]
-            total += self._strings[min(self.words[record], self._string_bytes)]
-            total += self._strings[min(self.words[record + 1], self._string_bytes)]
+            total += self.words[record] + self.words[record + _START_LINE]
+        for at in range(first, end):
+            for column in range(2):
+                start, size = self._span(functions[at], column)
+                total += self._strings[start] + self._strings[start + size // 2] + self._strings[start + size]
         return total
 
     def start_line(self, function: int) -> int:
         return self.words[self._functions_at + _FUNCTION_COLUMNS * function + _START_LINE]
+
+    def string_key(self, function: int, column: int) -> int:
+        """Equal keys mean equal strings."""
+        start, size = self._span(function, column)
+        return start << 32 | size
 
     def add_string(self, function: int, column: int, strings: Strings) -> int:
         """The number of its name (0), system name (1) or file (2)."""
