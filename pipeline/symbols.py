@@ -7,14 +7,17 @@ import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
 from pipeline.config.base import check_http_url, revealed
 from pipeline.config.symbolizer import (
+    AptConfig,
     DebuginfodConfig,
     DirectoryConfig,
     ImageConfig,
+    RepositoryConfig,
     SourceConfig,
     StoreConfig,
     SymbolizerConfig,
@@ -29,7 +32,11 @@ from symbolizer.settings import Settings
 from symbolizer.sources.base import Source
 from symbolizer.sources.directory import DirectorySource
 from symbolizer.sources.restriction import restrict
+from symbolizer.store.origin import Origin
 from symbolizer.store.settings import parse_url
+
+if TYPE_CHECKING:
+    from symbolizer.sources.archives.source import PullSettings
 
 log = logging.getLogger(__name__)
 
@@ -62,14 +69,16 @@ def with_overrides(
 class ConfiguredSources:
     """The sources that the configuration lists, each once. One whose section is unchanged outlasts a reload."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_stage: bool = False) -> None:
+        """Only a running stage marks the files that it uses in their stores."""
+        self._is_stage = is_stage
         self._by_name: dict[str, tuple[SourceConfig, Source]] = {}
 
     def update(self, sections: Iterable[SourceConfig]) -> list[Source]:
         """Raises `UsageError`, and then nothing has changed."""
         by_name: dict[str, tuple[SourceConfig, Source]] = {}
         for section in sections:
-            for source in _sources(section):
+            for source in _sources(section, self._is_stage):
                 if section.match:
                     restrict(source, section.match.file_names)
                 first = by_name.get(source.name)
@@ -102,7 +111,7 @@ async def open_pool(
         yield pool
 
 
-def _sources(section: SourceConfig) -> list[Source]:
+def _sources(section: SourceConfig, is_stage: bool) -> list[Source]:
     """The remote kinds are imported on use: their clients are slow to load."""
     if section.directory:
         return [DirectorySource(section.directory.path)]
@@ -110,7 +119,8 @@ def _sources(section: SourceConfig) -> list[Source]:
         from symbolizer.sources.store import StoreSource
 
         with _blaming("the symbol store"):
-            return [StoreSource(store.url, revealed(store.options), share_indexes=store.share_indexes)]
+            options = revealed(store.options)
+            return [StoreSource(store.url, options, share_indexes=store.share_indexes, marks_use=is_stage)]
     if servers := section.debuginfod:
         from symbolizer.sources.debuginfod import DebuginfodSource
 
@@ -121,19 +131,15 @@ def _sources(section: SourceConfig) -> list[Source]:
                 DebuginfodSource(url.get_secret_value(), headers=headers, tls=tls, proxy=proxy, timeout=servers.timeout)
                 for url in servers.urls
             ]
-    return [_image_source(section.image)] if section.image else []
+    if section.image:
+        return [_image_source(section.image, is_stage)]
+    repository = section.apt or section.rpm
+    return [_repository_source(repository, is_stage)] if repository else []
 
 
-def _image_source(config: ImageConfig) -> Source:
-    from symbolizer.sources.image.cache import ImageCache, PullSettings
-    from symbolizer.sources.image.layers import StoreCopies
+def _image_source(config: ImageConfig, is_stage: bool) -> Source:
     from symbolizer.sources.image.source import ImageSource
-    from symbolizer.store.client import Store
 
-    copies = None
-    if config.copy_to:
-        with _blaming("the image source's copy_to"):
-            copies = StoreCopies(Store(config.copy_to.url, revealed(config.copy_to.options)), split_units_needed)
     tls = client_context(config.tls)
     access = Access(
         plain_http=tls is None,
@@ -141,10 +147,44 @@ def _image_source(config: ImageConfig) -> Source:
         credentials_file=config.credentials_file,
         plain_http_advice="set tls.insecure",
         authority_advice="set tls.ca_file",
-        login_advice="add a login for {host} to credentials_file",
+        login_advice="add credentials for {host} to credentials_file",
     )
-    settings = PullSettings(**config.model_dump(include={"platforms", "max_layer_bytes", "max_disk_bytes", "timeout"}))
-    return ImageSource(config.registries, ImageCache(access, settings, copies))
+    settings = _pull_settings(config, config.max_layer_bytes, ImageSource.origin, is_stage)
+    return ImageSource(config.registries, config.platforms, access, settings)
+
+
+def _repository_source(config: RepositoryConfig, is_stage: bool) -> Source:
+    from symbolizer.packages.apt import AptSuite
+    from symbolizer.packages.mirror import Mirror
+    from symbolizer.packages.rpm import RpmRepository
+    from symbolizer.sources.repository.source import RepositorySource
+
+    mirror = Mirror(config.url.get_secret_value(), revealed(config.headers), client_context(config.tls))
+    settings = _pull_settings(config, config.max_disk_bytes // 2, RepositorySource.origin, is_stage)
+    if not isinstance(config, AptConfig):
+        return RepositorySource(f"rpm:{mirror.name}", mirror, [RpmRepository()], settings)
+    components, architectures = config.components or [], config.architectures or []
+    name = " ".join([f"apt:{mirror.name}", *config.suites, *components, *architectures])
+    suites = [AptSuite(suite, components, architectures) for suite in config.suites]
+    return RepositorySource(name, mirror, suites, settings)
+
+
+def _pull_settings(
+    config: ImageConfig | RepositoryConfig, max_archive_bytes: int, origin: Origin, is_stage: bool
+) -> "PullSettings":
+    from symbolizer.sources.archives.copies import StoreCopies
+    from symbolizer.sources.archives.source import PullSettings
+    from symbolizer.store.client import Store
+    from symbolizer.store.writer import StoreWriter
+
+    copies = None
+    if config.copy_to:
+        with _blaming("copy_to"):
+            store = Store(config.copy_to.url, revealed(config.copy_to.options))
+        copies = StoreCopies(StoreWriter(store, origin, split_units_needed), marks_use=is_stage)
+    return PullSettings(
+        max_archive_bytes=max_archive_bytes, max_disk_bytes=config.max_disk_bytes, timeout=config.timeout, copies=copies
+    )
 
 
 def _settings(config: SymbolizerConfig) -> Settings:

@@ -13,7 +13,6 @@ from pydantic import (
     TypeAdapter,
     ValidationError,
     WithJsonSchema,
-    field_validator,
     model_validator,
 )
 
@@ -62,6 +61,22 @@ def _boolean_or_functions(value: Any) -> Any:
         raise ValueError("expected true or false, or functions") from None
 
 
+def _can_be_sent(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    for name, value in headers.items():
+        check_header_name(name)
+        if not value.get_secret_value().isprintable():
+            raise ValueError(f"the value of {name} holds a line break or another control character")
+    return headers
+
+
+def _are_path_parts(names: list[str]) -> list[str]:
+    if not all(re.fullmatch(r"[\w.+~/-]+", name) for name in names):
+        raise ValueError("expected a list of names as sources.list has them, such as [bookworm-debug]")
+    return list(dict.fromkeys(names))
+
+
+Headers = Annotated[dict[str, SecretStr], AfterValidator(_can_be_sent)]
+AptNames = Annotated[StringList, Field(min_length=1), AfterValidator(_are_path_parts)]
 Placeholders = Annotated[Literal[True, False, "functions"], BeforeValidator(_boolean_or_functions)]
 HttpUrl = Annotated[SecretStr, AfterValidator(_secret_http_url)]  # it may hold a password
 LocalPath = Annotated[Path, AfterValidator(lambda path: Path(os.path.expanduser(path)))]
@@ -87,7 +102,7 @@ class DebuginfodConfig(Section):
         WithJsonSchema({"type": ["array", "string"], "items": {"type": "string"}}),
     ]
     """Servers, asked one after another. Each learns the GNU build ids that it is asked for."""
-    headers: dict[str, SecretStr] = Field(default_factory=dict)
+    headers: Headers = Field(default_factory=dict)
     """Sent with each request, such as Authorization. They do not follow a redirect to another server."""
     tls: ClientTlsConfig = Field(default_factory=ClientTlsConfig)
     """A private CA, or a client certificate."""
@@ -97,15 +112,6 @@ class DebuginfodConfig(Section):
     """How long a server may stay silent."""
     match: MatchConfig | None = None
     """Ask this source only about these executables."""
-
-    @field_validator("headers")
-    @classmethod
-    def _can_be_sent(cls, headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
-        for name, value in headers.items():
-            check_header_name(name)
-            if not value.get_secret_value().isprintable():
-                raise ValueError(f"the value of {name} holds a line break or another control character")
-        return headers
 
 
 class StoreAddress(Section):
@@ -138,7 +144,7 @@ class ImageConfig(Section):
     )
     """What the fleet runs on. A profile does not say, so these are tried in turn."""
     copy_to: StoreAddress | None = None
-    """A store that gets the files of each pulled layer, so that other replicas and later replays need not pull it."""
+    """A store that gets the files of each pulled layer, so that other replicas need not pull it."""
     max_layer_bytes: ByteSize = 4 << 30
     """A larger layer is not pulled."""
     max_disk_bytes: ByteSize = 8 << 30
@@ -149,6 +155,32 @@ class ImageConfig(Section):
     """A private CA, or a client certificate. With insecure, the registries are reached by plain HTTP."""
     match: MatchConfig | None = None
     """Ask this source only about these executables."""
+
+
+class RepositoryConfig(Section):
+    url: HttpUrl
+    """The folder that holds dists/ for apt, or repodata/ for rpm. No request carries a build id."""
+    headers: Headers = Field(default_factory=dict)
+    """Sent with each request, such as Authorization. They do not follow a redirect to another server."""
+    tls: ClientTlsConfig = Field(default_factory=ClientTlsConfig)
+    """A private CA, or a client certificate."""
+    copy_to: StoreAddress | None = None
+    """A store that gets the files of each fetched package, and keeps them after the repository has dropped it."""
+    max_disk_bytes: ByteSize = 8 << 30
+    """Disk for fetched files, beside cache.max_bytes. The ELF files of one package may take a quarter of it."""
+    timeout: Interval = 600.0
+    """How long one index or package may take."""
+    match: MatchConfig | None = None
+    """Ask this source only about these executables."""
+
+
+class AptConfig(RepositoryConfig):
+    suites: AptNames
+    """Such as bookworm-debug. One that ends with a slash, such as ./, is the folder of a flat repository."""
+    components: AptNames | None = None
+    """By default, all that the Release file lists."""
+    architectures: AptNames | None = None
+    """By default amd64 and arm64, as far as the mirror has them."""
 
 
 class SourceConfig(Section):
@@ -162,16 +194,20 @@ class SourceConfig(Section):
     """An object store that `upload` fills."""
     image: ImageConfig | None = None
     """The container images that the profiles name."""
+    apt: AptConfig | None = None
+    """The debug packages of an apt repository."""
+    rpm: RepositoryConfig | None = None
+    """The debuginfo packages of an rpm repository."""
 
     @property
     def match(self) -> MatchConfig | None:
-        kind = self.directory or self.debuginfod or self.store or self.image
-        return kind.match if kind else None
+        match: MatchConfig | None = next(kind.match for _, kind in self if kind)
+        return match
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if sum(kind is not None for kind in (self.directory, self.debuginfod, self.store, self.image)) != 1:
-            raise ValueError("each source is exactly one of directory, debuginfod, store and image")
+        if sum(kind is not None for _, kind in self) != 1:
+            raise ValueError("each source is exactly one of directory, debuginfod, store, image, apt and rpm")
         return self
 
 

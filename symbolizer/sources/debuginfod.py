@@ -2,7 +2,7 @@
 
 import hashlib
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,9 +22,18 @@ from symbolizer.common.http import (
     public_name,
 )
 from symbolizer.common.threads import TRANSFERS, in_thread
-from symbolizer.executables import REDACTED, Defect, ExecutableId, Role, Unusable
+from symbolizer.executables import Defect, ExecutableId, Role, Unusable
 from symbolizer.reasons import Quality, Reason, SourceUnavailable
-from symbolizer.sources.base import Findings, NewFile, Offer, PartlyAnswered, Rejection, Source, SourceContext
+from symbolizer.sources.base import (
+    Downloads,
+    Findings,
+    NewFile,
+    Offer,
+    PartlyAnswered,
+    Rejection,
+    Source,
+    SourceContext,
+)
 from symbolizer.sources.hints import NO_HINTS, Hints
 
 _LONGEST_DOWNLOAD_SECONDS = 900
@@ -81,13 +90,13 @@ class DebuginfodSource(Source):
     def understood(self, ids: ExecutableId) -> ExecutableId:
         return ExecutableId(ids.gnu)
 
-    async def find(self, ids: ExecutableId, new_file: NewFile, hints: Hints = NO_HINTS) -> Findings:
-        debuginfo = await self._examine("debuginfo", ids.gnu, new_file)
+    async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
+        debuginfo = await self._examine("debuginfo", ids.gnu, downloads)
         findings = [debuginfo] if debuginfo else []
         if isinstance(debuginfo, Offer) and _is_enough(debuginfo):
             return findings
         try:
-            executable = await self._examine("executable", ids.gnu, new_file)
+            executable = await self._examine("executable", ids.gnu, downloads)
         except SourceUnavailable as error:
             was_remembered = isinstance(debuginfo, Offer) and not debuginfo.downloaded
             if was_remembered and not isinstance(error, _ErrorStatus):
@@ -102,11 +111,11 @@ class DebuginfodSource(Source):
             raise SourceUnavailable("it no longer has the file that it sent before", retry_at_once=False)
         return saved.path
 
-    async def _examine(self, kind: str, gnu: str, new_file: NewFile) -> Offer | Rejection | None:
+    async def _examine(self, kind: str, gnu: str, downloads: Downloads) -> Offer | Rejection | None:
         location = f"buildid/{gnu}/{kind}"
         if remembered := self._offers.get(location):
             return remembered
-        saved = await self._download(location, new_file, self.context.max_file_bytes)
+        saved = await self._download(location, downloads.new_file, self.context.max_file_bytes, downloads.began)
         if not isinstance(saved, _Saved):
             return saved
         path, sha256 = saved
@@ -120,7 +129,9 @@ class DebuginfodSource(Source):
         offer = self._offers[location] = Offer(facts, location, (await in_thread(TRANSFERS, path.stat)).st_size, sha256)
         return replace(offer, downloaded=path)
 
-    async def _download(self, location: str, new_file: NewFile, limit: int) -> _Saved | Rejection | None:
+    async def _download(
+        self, location: str, new_file: NewFile, limit: int, began: Callable[[], None] = lambda: None
+    ) -> _Saved | Rejection | None:
         """None if the server has no such file."""
         too_large = Rejection(Reason.TOO_LARGE, f"{location}: it is over the limit of {limit:,} bytes")
         try:
@@ -130,6 +141,7 @@ class DebuginfodSource(Source):
                 if response.status == 406 or (response.status == 200 and (response.content_length or 0) > limit):
                     return too_large
                 _check_status(response.status)
+                began()
                 return await _save(response, new_file(), limit) or too_large
         except TimeoutError:
             raise SourceUnavailable(f"no answer within {self._timeout:g} s", retry_at_once=False) from None
@@ -156,8 +168,8 @@ class DebuginfodSource(Source):
 def _is_enough(offer: Offer) -> bool:
     facts = offer.facts
     is_unstripped = facts.role is Role.EXECUTABLE and facts.quality is Quality.LINES_AND_INLINES
-    # Of a Bazel program only the file that ran will do, and that may be the stripped one.
-    return facts.role is Role.DWZ or (is_unstripped and facts.ids.go != REDACTED)
+    # Of a Go program whose id was set by hand, only the file that ran will do, and that may be the stripped one.
+    return facts.role is Role.DWZ or (is_unstripped and facts.ids.identifying() == facts.ids)
 
 
 def _redirected(url: URL, location: str) -> URL:

@@ -1,4 +1,4 @@
-"""Which image layers a store holds the files of, so that nobody pulls them again. These keys may be deleted at will."""
+"""Which layers and packages a store holds the files of, so that nobody pulls them again. These keys may be deleted."""
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
@@ -37,9 +37,8 @@ class StoredManifests:
         self._unless_failing(lambda key: self._store.write(key, text), digest)
 
     async def _read(self, key: str) -> bytes | None:
-        return (
-            await self._store.read(key) if 0 < (await self._store.size(key) or 0) <= layout.MAX_RECORD_BYTES else None
-        )
+        size = await self._store.size(key)
+        return await self._store.read(key) if size and size <= layout.MAX_RECORD_BYTES else None
 
     def _unless_failing(self, request: Callable[[str], Coroutine[Any, Any, Any]], digest: str) -> Any:
         if not self._has_failed:
@@ -52,7 +51,7 @@ class StoredManifests:
 
 def layer_key(digest: str) -> str:
     """A later builder may learn more from the same files, so it reads the layer again."""
-    return f"layers/{BUILDER_VERSION}/{digest.removeprefix('sha256:')}"
+    return f"layers/{BUILDER_VERSION}/{digest.partition(':')[2]}"
 
 
 async def held_files(store: Store, digest: str) -> list[LayerFile] | None:
@@ -92,7 +91,5 @@ async def _write(store: Store, digest: str, files: Sequence[tuple[str, str, layo
 
 
 async def _is_held(store: Store, file: LayerFile) -> bool:
-    """A removal takes the records first, and may have stopped halfway."""
-    if (facts := file.record.facts()) is None or await store.size(layout.file_key(file.sha256)) != file.record.size:
-        return False
-    return all([await store.size(key) for key in layout.record_keys(file.sha256, facts)])
+    """It need not have records: an image's file gets those only once a profile has taken it."""
+    return file.record.facts() is not None and await store.size(layout.file_key(file.sha256)) == file.record.size

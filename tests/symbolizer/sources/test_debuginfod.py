@@ -55,7 +55,7 @@ async def test_a_thousand_batches_with_one_unknown_id_cause_one_request_for_each
     paths = [f"/buildid/{alpha.ids.gnu}/{kind}" for kind in ("debuginfo", "executable")]
     assert [request.path for request in server.requests] == paths
     assert [request.path for request in other.requests] == [f"/prefix{path}" for path in paths]
-    assert status.answers == {server.url: "not_found", f"{other.url}/prefix": "not_found"}
+    assert status.answers == {server.url: "not_found", f"{other.url}/[path-e7a2e8]": "not_found"}
     assert requests[server.url, "not_found"] == 1
     assert status.next_try == pytest.approx(time.time() + 300, abs=100)
 
@@ -308,6 +308,16 @@ async def test_a_proxy_is_used_unless_the_host_is_excepted(server, other, cache,
         assert await name_in(pool, alpha) == Reason.NOT_FOUND
     assert (len(server.requests), len(other.requests)) == ((2, 0) if how == "NO_PROXY" else (0, 2))
     assert all(request.headers["Proxy-Authorization"] == "Basic bWU6cA==" for request in other.requests)
+
+
+async def test_a_token_in_the_path_is_sent_and_never_shown(server, cache, alpha, caplog):
+    server.behaviour = answering(403)
+    async with configured(cache, urls=[f"{server.url}/hunter2/a", f"{server.url}/hunter3/a"]) as pool:
+        assert await name_in(pool, alpha) == Reason.SOURCE_UNAVAILABLE
+        status = pool.explain(alpha.ids)
+        assert len(status.answers) == 2
+        assert server.url in caplog.text and "hunter" not in f"{status} {pool.statistics()} {caplog.text}"
+    assert [request.path[:10] for request in server.requests] == ["/hunter2/a", "/hunter3/a"]
 
 
 def failing_for_executables(failure):

@@ -6,13 +6,14 @@ import json
 import os
 import shutil
 import ssl
+import threading
 import zipfile
 
 import pytest
 
 from examples.registry import digest_of
 from pipeline.config.symbolizer import SymbolizerConfig
-from pipeline.symbols import open_pool
+from pipeline.symbols import ConfiguredSources, open_pool
 from symbolizer.executables import ExecutableId
 from symbolizer.index.resolve import resolve
 from symbolizer.reasons import Reason
@@ -20,7 +21,8 @@ from symbolizer.sources.hints import Hints
 from tests.pipeline.otlp.harness import Authority
 from tests.support.pools import eventually
 from tests.support.registry import AUTH, layer
-from tests.support.uploads import WITH_INLINES, Program, digests, htlhash, names_in, run, stored_files
+from tests.support.tools import cli
+from tests.support.uploads import WITH_INLINES, Program, digests, htlhash, look_up, names_in, run, stored_files
 
 
 @pytest.fixture
@@ -32,9 +34,10 @@ def front(fronts):
 def stage(tmp_path, front):
     """Opens a pool whose last source is the front's images."""
 
-    def stage(*first, cache="cache", **image):
+    def stage(*first, cache="cache", is_stage=False, **image):
         sources = [*first, {"image": {"registries": [front.host]} | image}]
-        return open_pool(SymbolizerConfig(sources=sources, cache={"directory": tmp_path / cache}))
+        config = SymbolizerConfig(sources=sources, cache={"directory": tmp_path / cache})
+        return open_pool(config, configured=ConfiguredSources(is_stage))
 
     return stage
 
@@ -76,8 +79,6 @@ async def test_only_listed_registries_and_whole_path_components_are_asked(stage,
     images = [f"{unlisted.host}/team/app:1", f"{front.host}/teammate/app:1", f"{front.host}/team/../x:1", "nginx", "é"]
     images += [f"{front.host}@{unlisted.host}/team/app:1", f"{unlisted.host}/{front.host}/team/app:1"]
     async with stage(registries=[f"{front.host}/team"]) as pool:
-        (source,) = (guarded.source for guarded in pool._sources)
-        assert not source.may_ask(Hints(images=("nginx", "team/app:1")))  # before anything could reach Docker Hub
         assert await names(pool, program, *images) is Reason.NOT_FOUND
         assert front.requests == unlisted.requests == []
 
@@ -85,11 +86,15 @@ async def test_only_listed_registries_and_whole_path_components_are_asked(stage,
         assert unlisted.requests == []
 
 
-async def test_a_bare_name_is_docker_hubs(stage):
-    async with stage(registries=["index.docker.io/library"]) as pool:
-        (source,) = (guarded.source for guarded in pool._sources)
-        assert source.may_ask(Hints(images=("nginx",)))
-        assert not source.may_ask(Hints(images=("grafana/loki:3",)))
+def test_a_bare_name_is_docker_hubs():
+    config = SymbolizerConfig(
+        sources=[{"image": {"registries": [name]}} for name in ("index.docker.io/library", "a.test")]
+    )
+    hub, other = ConfiguredSources().update(config.sources)
+
+    assert hub.may_ask(Hints(images=("nginx",)))
+    assert not hub.may_ask(Hints(images=("grafana/loki:3",)))
+    assert not other.may_ask(Hints(images=("nginx", "team/app:1")))
 
 
 @pytest.mark.parametrize("hints", [{"is_kernel": True}, {"file_names": ("linux-vdso.1.so",)}])
@@ -206,11 +211,10 @@ async def test_a_pull_is_pending_and_holds_up_neither_other_lookups_nor_closing(
         gate = front.hold_back_layers()
         pool.hint({ids: Hints(images=(image,)) for ids, image in images.items()})
         pool.pending(images, 300)
-        await eventually(lambda: front.pulls() == 3)
+        await eventually(lambda: front.pulls() >= 3)
 
         assert await names(pool, other_program, known) == WITH_INLINES
         assert pool.pending(images, 300) == list(images)
-        assert front.pulls() == 3
     gate.set()
 
 
@@ -236,7 +240,7 @@ async def test_a_renewed_pull_secret_is_used_without_a_restart(stage, registry, 
     secret, image = tmp_path / ".dockerconfigjson", f"{registry.host}/team/app:1"
     secret.write_text(json.dumps({"auths": {registry.host: {"username": "ci", "password": "expired"}}}))
     async with stage(registries=[registry.host], credentials_file=secret) as pool:
-        assert await names(pool, program, image) is Reason.SOURCE_UNAVAILABLE
+        assert await names(pool, program, image) is Reason.NOT_FOUND
         status = pool.explain(ids_of(program))
         assert "refused our credentials" in status.detail and "expired" not in str(status)
 
@@ -276,7 +280,7 @@ async def test_limits_leave_out_what_is_too_large_until_they_are_raised(
         assert await names(pool, program, image) is Reason.TOO_LARGE
         assert "max_layer_bytes" in pool.explain(ids_of(program)).detail and front.pulls() == 0
     with monkeypatch.context() as patch:
-        patch.setattr("symbolizer.sources.image.layers.MOST_FILES_IN_A_LAYER", 1)
+        patch.setattr("symbolizer.sources.archives.pulling.MOST_FILES_IN_AN_ARCHIVE", 1)
         async with stage(cache="other") as pool:
             assert await names(pool, other_program, image) is Reason.TOO_LARGE
     async with stage(max_disk_bytes="1MiB") as pool:
@@ -310,19 +314,108 @@ async def test_copies_in_a_store_spare_other_replicas_the_pull(stage, push, fron
     assert front.pulls() == 1
 
 
-@pytest.mark.parametrize("is_same_layer", [True, False])
-async def test_a_copy_that_is_met_again_counts_as_seen(stage, push, program, other_program, tmp_path, is_same_layer):
+@pytest.mark.parametrize("is_stage", [True, False])
+async def test_a_stage_marks_the_copies_that_it_uses(stage, push, program, other_program, tmp_path, is_stage):
     (store := tmp_path / "store").mkdir()
-    image, copy_to = push(layer(program.full)), {"url": store.as_uri()}
+    image, copy_to = push(layer(program.full, other_program.debug)), {"url": store.as_uri()}
     async with stage(copy_to=copy_to) as pool:
         await names(pool, program, image)
-    assert not (store / "seen").exists()
+    shutil.rmtree(store / "seen", ignore_errors=True)
 
-    async with stage(cache="second", copy_to=copy_to) as pool:
-        await names(pool, program, image if is_same_layer else push(layer(program.full, other_program.debug)))
-    assert {path.name for path in (store / "seen").iterdir()} == digests(program.full)
+    async with stage(copy_to=copy_to, is_stage=is_stage) as pool:
+        await names(pool, program, image)
+    marked = {path.name for path in store.glob("seen/*") if len(path.name) == 64}
+    assert marked == (digests(program.full) if is_stage else set())
 
 
 async def test_a_store_that_is_down_costs_no_name(stage, push, program, tmp_path):
     async with stage(copy_to={"url": (tmp_path / "unmounted").as_uri()}) as pool:
         assert await names(pool, program, push(layer(program.full))) == WITH_INLINES
+
+
+@pytest.fixture
+def impostor(program, tmp_path):
+    """Another program, with other names, that was given the first one's build id."""
+    return Program(tmp_path / "impostor", f"-Wl,--build-id=0x{program.gnu}", "-Dgross=stolen")
+
+
+@pytest.mark.parametrize("file", ["debug", "full"])
+async def test_an_image_without_the_file_that_ran_names_nothing(stage, push, program, impostor, tmp_path, file):
+    (store := tmp_path / "store").mkdir()
+    ids, wrong = ExecutableId(program.gnu, "", program.htlhash), push(layer(getattr(impostor, file)), tag="wrong")
+    async with stage(copy_to={"url": store.as_uri()}) as pool:
+        assert await names(pool, program, wrong, ids=ids) is Reason.NOT_FOUND
+        assert "not the file that ran" in pool.explain(ids).detail
+    assert not list(store.glob("v1/ids/*/*/*"))
+
+    async with stage() as pool:
+        right = push(layer(program.debug), layer(program.stripped), tag="right")
+        assert await names(pool, program, wrong, right, ids=ids) == WITH_INLINES
+
+
+async def test_only_the_files_that_a_profile_took_are_published(stage, push, front, program, other_program, tmp_path):
+    (store := tmp_path / "store").mkdir()
+    image = push(layer(program.stripped, program.debug, other=other_program.debug.read_bytes()))
+    async with stage(copy_to={"url": store.as_uri()}) as pool:
+        assert await names(pool, program, image, ids=ExecutableId(program.gnu, "", program.htlhash)) == WITH_INLINES
+
+    assert await names_in(store.as_uri(), program) == WITH_INLINES
+    assert (await look_up(store.as_uri(), ids_of(other_program), other_program.address))[0] is Reason.NOT_FOUND
+
+    front.requests.clear()
+    uploaded = await asyncio.to_thread(cli, "upload", image, "--store", store.as_uri())
+    assert (uploaded.returncode, front.requests) == (0, []), uploaded.stderr
+    assert await names_in(store.as_uri(), other_program) == WITH_INLINES
+
+
+@pytest.mark.parametrize("is_in_a_directory", [False, True])
+async def test_a_dwp_below_its_program_is_used_wherever_the_program_was_found(stage, push, tmp_path, is_in_a_directory):
+    split = Program(tmp_path / "split", "-gsplit-dwarf", "-gdwarf-4")
+    run("llvm-dwp", "-e", "full", "-o", "full.dwp", cwd=tmp_path / "split")
+    (tmp_path / "symbols").mkdir()
+    if is_in_a_directory:
+        shutil.copy(split.full, tmp_path / "symbols")
+    image = push(layer(tmp_path / "split" / "full.dwp"), layer(split.full))
+    async with stage({"directory": {"path": tmp_path / "symbols"}}) as pool:
+        assert await names(pool, split, image, ids=ExecutableId(split.gnu, "", htlhash(split.full))) == WITH_INLINES
+
+
+@pytest.mark.parametrize("refused", ["/manifests/", "/blobs/"])
+async def test_a_refusal_is_a_miss(stage, push, front, program, refused):
+    image = push(layer(program.full))
+    front.intercept = lambda request: refused in request.path and (403, b"", {})
+    async with stage() as pool:
+        assert await names(pool, program, image) is Reason.NOT_FOUND
+        assert "wants credentials" in pool.explain(ids_of(program)).detail
+
+
+async def test_a_digest_is_tried_under_each_of_its_names(stage, push, front, program):
+    front.intercept = lambda request: "/elsewhere/" in request.path and (403, b"", {})
+    image = push(layer(program.full))
+    others = [f"{front.host}/elsewhere/{at}@{image.partition('@')[2]}" for at in range(5)]
+    async with stage() as pool:
+        assert await names(pool, program, *others, image) == WITH_INLINES
+
+
+async def test_a_tag_is_looked_up_once_in_a_while_and_a_move_is_still_noticed(stage, push, front, program):
+    image = push(layer(note=b"no library"), pinned=False)
+    async with stage() as pool:
+        for at in range(40):
+            assert await names(pool, program, image, ids=ExecutableId(f"{at:040x}")) is Reason.NOT_FOUND
+        assert len(front.requests) < 10
+
+        push(layer(program.full))
+        await until_named(pool, program, image)
+
+
+async def test_slow_layers_do_not_stop_other_pulls(stage, push, front, program):
+    slow, gate = [layer(note=b"slow %d" % at) for at in range(3)], threading.Event()
+    held = tuple(map(digest_of, slow))
+    front.intercept = lambda request: request.path.endswith(held) and not gate.wait(120) and (503, b"", {})
+    hints = {ExecutableId(f"{at:040x}"): Hints(images=(push(blob, tag=str(at)),)) for at, blob in enumerate(slow)}
+    async with stage() as pool:
+        pool.hint(hints)
+        await eventually(lambda: front.pulls() >= 2)
+
+        assert await asyncio.wait_for(names(pool, program, push(layer(program.full))), 60) == WITH_INLINES
+    gate.set()

@@ -1,0 +1,1 @@
+"""Symbols from the debug packages of apt and rpm repositories."""
