@@ -14,15 +14,14 @@ symbolizer:
     - directory:
         path: ${env:SYMBOLS_DIRECTORY:-./symbols}
 
-defer: # batches wait here for late symbols, for 5 minutes at most: see docs/deferral.md
+defer: # batches wait here for late symbols, for 5 minutes at most: see docs/kafka.md
   kafka:
     topic: otlp_profiles_deferred
 
 exporters:
   otlp_grpc: # Parca takes neither OTLP/HTTP nor zstd
     endpoint: ${env:PARCA_ENDPOINT:-127.0.0.1:7070}
-    # WARNING: without this line, Parca shows wrong function names that look believable, and reports no error.
-    compatibility: parca
+    compatibility: parca # also fills in the period types that Parca requires
     tls:
       insecure: true # plain text; remove it for TLS
 

@@ -14,17 +14,18 @@ class Claim(NamedTuple):
     build_id: bytes
     id_type: int
     size: int = 0
+    is_forced: bool = False  # it is read and judged even if the store seems not to need it
 
     @property
     def upload_id(self) -> bytes:
         """It carries the rest of the claim, so any replica can take the later calls of an upload."""
-        return b"%d-%d" % (self.id_type, self.size)
+        return b"%d-%d" % (self.id_type, self.size) + b"-forced" * self.is_forced
 
     @classmethod
     def of_upload(cls, build_id: bytes, upload_id: bytes) -> Self:
-        if not (parts := re.fullmatch(rb"(\d)-(\d{1,19})", upload_id)):
+        if not (parts := re.fullmatch(rb"(\d)-(\d{1,19})(-forced)?", upload_id)):
             raise Rejection(Answer.MALFORMED, "the upload id did not come from InitiateUpload")
-        return cls(build_id, int(parts[1]), int(parts[2]))
+        return cls(build_id, int(parts[1]), int(parts[2]), bool(parts[3]))
 
     @property
     def ids(self) -> ExecutableId:
@@ -41,12 +42,12 @@ class Claim(NamedTuple):
     def why_not(self, facts: FileFacts) -> str | None:
         """Why this file must not be stored. A stored file is found by its own ids, never by a claim."""
         is_extract = facts.role is Role.DEBUG
-        keep_whole = "run the agent with --debuginfo-strip=false"
-        if is_extract and matching.is_redacted(facts.ids):
-            return f"Go programs that Bazel builds share one id, so an extract fits none of them: {keep_whole}"
+        if is_extract and any(facts.ids) and not any(facts.ids.identifying()):
+            return "its Go id was set by hand, as Bazel does, and other programs share it: link with an id of its own"
         if any(claimed and claimed == own for claimed, own in zip(self.ids, facts.ids, strict=True)):
             return None
         if is_extract and self.id_type == HTLHASH and not facts.ids.gnu:
             # An extract cannot give back its original's htlhash, but a Go id leads to it as well.
-            return None if facts.ids.go else f"it has no build id: link with -Wl,--build-id, or {keep_whole}"
+            advice = "link with -Wl,--build-id, or run the agent with --debuginfo-strip=false"
+            return None if facts.ids.go else f"it has no build id: {advice}"
         return "the file does not have the build id that was given"

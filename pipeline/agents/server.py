@@ -1,12 +1,14 @@
 """Listens for uploads while the stage runs."""
 
+import errno
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from pipeline.config.base import revealed
-from pipeline.config.uploads import UploadsConfig
+from pipeline.config.otlp import split_address
+from pipeline.config.uploads import AGENTS_PORT, UploadsConfig
 from pipeline.otlp.protocol import require_grpc
 from pipeline.terminal import Failure, UsageError
 from symbolizer.common.errors import describe
@@ -23,7 +25,7 @@ async def serve_uploads(config: UploadsConfig, scratch: Path | None) -> AsyncIte
 
     parca, options = config.parca, revealed(config.store.options)
     try:
-        source = StoreSource(config.store.url, options)
+        source = StoreSource(config.store.url, options, patient=True)  # an agent may never send a file again
     except ValueError as error:
         raise UsageError(f"uploads.store: {error}") from None
     service = ParcaUploads(parca, source, scratch)
@@ -36,6 +38,9 @@ async def serve_uploads(config: UploadsConfig, scratch: Path | None) -> AsyncIte
         try:
             await stack.enter_async_context(serve_calls(parca.endpoint, parca.tls, service.answer, calls_may_wait=True))
         except (OSError, UnicodeError) as error:
-            raise Failure(f"cannot listen on {parca.endpoint} (uploads.parca.endpoint): {describe(error)}") from None
+            why = describe(error)
+            if getattr(error, "errno", None) == errno.EADDRINUSE and split_address(parca.endpoint)[1] == AGENTS_PORT:
+                why += f". {AGENTS_PORT} is also parca-agent's own port (--http-address): choose another, such as 14319"
+            raise Failure(f"cannot listen on {parca.endpoint} (uploads.parca.endpoint): {why}") from None
         log.info("Receiving symbol files from Parca's agents on %s, for %s", parca.endpoint, source.name)
         yield

@@ -1,6 +1,7 @@
 """A grpcio client that makes parca-agent's calls. It encodes them by field number, without our message classes."""
 
 import asyncio
+import errno
 from contextlib import asynccontextmanager
 
 import grpc
@@ -11,12 +12,18 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from grpc import StatusCode
 
 from examples.kafka_cluster import free_port
+from pipeline.agents import turns
 from pipeline.agents.server import serve_uploads
 from pipeline.config.load import load_config
 from pipeline.config.uploads import UploadsConfig
+from pipeline.otlp import grpc_server
+from pipeline.terminal import Failure
+from tests.pipeline.commands.upload.in_process import upload
 from tests.pipeline.otlp.harness import Authority
+from tests.support import binaries
 from tests.support.executables import bazel_program, c_program, go_program, htlhash
 from tests.support.kafka_stage import Stage
+from tests.support.stores import TraceOfDwarf, as_the_first_release_wrote, records_of
 from tests.support.uploads import digests, look_up, stored_files
 
 SERVICE = "/parca.debuginfo.v1alpha1.DebuginfoService/"
@@ -66,8 +73,8 @@ class Agent:
         chunks = (encode({2: data[at : at + (8 << 20)]}) for at in range(0, len(data), 8 << 20))
         return await self.stream(iter([encode({1: encode(info)}), *chunks]))
 
-    async def upload(self, build_id, data, id_type=GNU):
-        info = await self.initiate(build_id, len(data), id_type)
+    async def upload(self, build_id, data, id_type=GNU, force=False):
+        info = await self.initiate(build_id, len(data), id_type, force)
         assert (await self.send(info, data))[2] == len(data)
         await self.call("MarkUploadFinished", info)
 
@@ -115,15 +122,130 @@ async def test_a_stripped_file_does_not_keep_out_a_better_one(store, app, tmp_pa
     assert stored_files(tmp_path / "store") == digests(app.stripped, app.full)
 
 
+async def test_an_extract_does_not_keep_out_the_whole_file(store, app, tmp_path):
+    extract = binaries.extract(app.full, tmp_path)
+    async with replica(store) as channel:
+        agent = Agent(channel)
+        await agent.upload(app.ids.gnu, extract.read_bytes())
+        assert {(one["is_extract"], one["origin"]) for one in records_of(tmp_path / "store", *digests(extract))} == {
+            (True, "agent")
+        }
+        assert await agent.should(app.ids.gnu)
+        assert (await refusal(agent.initiate(app.ids.gnu, extract.stat().st_size)))[0] is StatusCode.ALREADY_EXISTS
+        await agent.upload(app.ids.gnu, app.full.read_bytes())
+        assert not await agent.should(app.ids.gnu)
+    assert stored_files(tmp_path / "store") == digests(extract, app.full)
+
+
+@pytest.mark.parametrize("form", ["full", "names_only"])
+async def test_a_rival_never_displaces_the_operators_file(store, tmp_path, caplog, form):
+    ours, rival = (c_program(name, "-Wl,--build-id=0x" + "5a" * 20) for name in ("one", "other"))
+    await asyncio.to_thread(upload, getattr(ours, form), store=store)
+    data = rival.full.read_bytes() + b"padding"
+    async with replica(store) as channel:
+        agent = Agent(channel)
+        code, details = await refusal(agent.upload(ours.ids.gnu, data, force=True))
+        assert code is StatusCode.INVALID_ARGUMENT and "different program" in details and details in caplog.text
+        if form == "full":  # an agent that goes on after a "no", or skips the questions
+            assert (await refusal(agent.initiate(ours.ids.gnu, len(data))))[0] is StatusCode.ALREADY_EXISTS
+            await agent.send({1: ours.ids.gnu, 2: f"1-{len(data)}"}, data)
+    assert stored_files(tmp_path / "store") == digests(getattr(ours, form))
+
+
+async def test_a_file_that_adds_nothing_is_not_stored_and_not_asked_for_again(store, app, tmp_path):
+    await asyncio.to_thread(upload, app.names_only, store=store)
+    data = app.names_only.read_bytes().replace(b"uploaded\0", b"impostor\0") + b"padding"
+    async with replica(store) as channel:
+        agent = Agent(channel)
+        await agent.upload(app.ids.gnu, data)
+        assert (await refusal(agent.initiate(app.ids.gnu, len(data))))[0] is StatusCode.ALREADY_EXISTS
+    assert stored_files(tmp_path / "store") == digests(app.names_only)
+
+
+async def test_a_record_of_the_first_release_that_claims_too_much_keeps_nothing_out(store, tmp_path):
+    twice = TraceOfDwarf(tmp_path)
+    await asyncio.to_thread(upload, twice.trace, store=store)
+    as_the_first_release_wrote(tmp_path / "store")
+    async with replica(store) as channel:
+        assert await Agent(channel).should(twice.gnu)
+        await Agent(channel).upload(twice.gnu, twice.whole.read_bytes())
+    assert stored_files(tmp_path / "store") == digests(twice.trace, twice.whole)
+    assert {record["origin"] for record in records_of(tmp_path / "store", *digests(twice.trace))} == {"operator"}
+
+
+async def test_twenty_agents_send_a_new_file_once(store, app, monkeypatch):
+    monkeypatch.setattr(turns, "EXPECTED_SECONDS", 100)
+    monkeypatch.setattr("pipeline.agents.parca._WAIT_FOR_ANOTHER_AGENT_SECONDS", 100)
+    async with replica(store) as channel:
+        uploads = (Agent(channel).upload(app.ids.gnu, app.full.read_bytes()) for _ in range(20))
+        endings = await asyncio.gather(*uploads, return_exceptions=True)
+
+    assert [ending.code() for ending in endings if ending] == [StatusCode.ALREADY_EXISTS] * 19
+
+
+async def test_a_stream_whose_file_arrived_meanwhile_ends_well_without_its_content(store, app):
+    data = app.names_only.read_bytes()
+    async with replica(store) as one, replica(store) as other:
+        info = await Agent(one).initiate(app.ids.gnu, len(data))
+        await Agent(other).upload(app.ids.gnu, data)
+
+        assert (await Agent(one).send(info, b""))[2] == len(data)
+        await Agent(one).call("MarkUploadFinished", info)
+
+
+async def test_load_refuses_only_unary_calls(store, app, tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "MOST_UPLOADS", 1)
+    monkeypatch.setattr(turns, "EXPECTED_SECONDS", 100)
+    data = app.full.read_bytes()
+    async with replica(store) as channel:
+        agent = Agent(channel)
+        await agent.initiate("ab" * 20, 100)
+        assert (await refusal(agent.initiate(app.ids.gnu, len(data))))[0] is StatusCode.UNAVAILABLE
+        monkeypatch.setattr("pipeline.agents.parca._MOST_UNARY_CALLS", 0)
+        assert (await refusal(agent.should(app.ids.gnu)))[0] is StatusCode.UNAVAILABLE
+
+        await agent.send({1: app.ids.gnu, 2: f"1-{len(data)}"}, data)  # another replica granted it
+    assert stored_files(tmp_path / "store") == digests(app.full)
+
+
+@pytest.mark.parametrize("endpoint", ["0.0.0.0:14319", ":14319", "[::]:14319", "stage.example.com:14319"])
+def test_leaving_loopback_takes_a_token_a_client_certificate_or_a_word(store, endpoint):
+    def configured(**parca):
+        return UploadsConfig(parca={"endpoint": endpoint} | parca, store={"url": store})
+
+    tls = {"cert_file": "cert.pem", "key_file": "key.pem"}
+    for parca in {}, {"tls": tls}, {"auth": {"anonymous": False}}, {"auth": {"anonymous": True, "bearer_token": "x"}}:
+        with pytest.raises(ValueError, match="anonymous: true"):
+            configured(**parca)
+    for parca in {"auth": {"bearer_token": "x"}}, {"auth": {"anonymous": True}}, {"tls": tls | {"client_ca_file": "a"}}:
+        assert configured(**parca).parca.endpoint == endpoint
+
+
+async def test_an_anonymous_port_asks_for_no_token(store, app):
+    async with replica(store, auth={"anonymous": True}) as channel:
+        assert await Agent(channel).should(app.ids.gnu)
+
+
+async def test_a_taken_default_port_is_put_down_to_the_agent(store, monkeypatch):
+    def taken(*_, **__):
+        raise OSError(errno.EADDRINUSE, "")
+
+    monkeypatch.setattr(grpc_server, "serve_calls", taken)
+    with pytest.raises(Failure, match=r"parca-agent's own port.*14319"):
+        async with serve_uploads(UploadsConfig(parca={}, store={"url": store}), None):
+            pass
+
+
 async def test_each_kind_of_id_is_checked_against_the_file(store, tmp_path):
     plain, go = c_program("without_id", "-Wl,--build-id=none"), go_program("sent", "-B none")
+    extract = binaries.extract(go.full, tmp_path)
     async with replica(store) as channel:
         agent = Agent(channel)
         await agent.upload(htlhash(plain.full), plain.full.read_bytes(), HTLHASH)
+        await agent.upload(go.ids.htlhash, extract.read_bytes(), HTLHASH)
         await agent.upload(go.ids.go, go.stripped.read_bytes(), GO)
-        await agent.upload(go.ids.go.encode().hex(), go.full.read_bytes(), ANY)
-        await agent.upload(go.ids.htlhash, go.debug.read_bytes(), HTLHASH)
-    assert stored_files(tmp_path / "store") == digests(plain.full, go.stripped, go.full, go.debug)
+        assert not await agent.should(go.ids.go.encode().hex(), ANY)
+    assert stored_files(tmp_path / "store") == digests(plain.full, go.stripped, extract)
 
 
 async def test_a_file_that_is_not_what_it_claims_is_refused_and_not_asked_for_again(store, app, tmp_path):
@@ -194,12 +316,12 @@ async def test_bad_calls_are_told_why_and_store_nothing(store, app, tmp_path):
 
 
 async def test_waiting_uploads_do_not_block_their_connection_and_a_silent_one_loses_its_turn(store, app, tmp_path):
-    files = [app.full.read_bytes() + bytes((5 << 20) + extra) for extra in range(3)]
+    files = {one.ids.gnu: one.full.read_bytes() + bytes(5 << 20) for one in map(c_program, ("one", "two", "three"))}
     async with replica(store, max_concurrent=1, timeout="3s") as channel:
         agent = Agent(channel)
         silent = channel.stream_unary(SERVICE + "Upload")()
         await silent.write(encode({1: encode(await agent.initiate(app.ids.gnu, 100))}))
-        await asyncio.gather(*(agent.upload(app.ids.gnu, data) for data in files))
+        await asyncio.gather(*(agent.upload(*file) for file in files.items()))
         code, details = await refusal(silent)
         assert code is StatusCode.UNAVAILABLE and "silent" in details
     assert len(stored_files(tmp_path / "store")) == len(files)
