@@ -1,10 +1,12 @@
 """The `store` command, and the flags that it shares with `upload`."""
 
 import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.cli.flags import option
 from pipeline.terminal import UsageError
 
 if TYPE_CHECKING:
@@ -21,12 +23,13 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object in p
 _Id = Annotated[str, typer.Argument(metavar="ID", help="A GNU build id, a Go build id, an htlhash or a file's digest.")]
 
 _DAY = 86400
-_HELP = """List, show, remove and prune the files in a symbol store.
+_HELP = """List, show, remove, prune and serve the files in a symbol store.
 
 \b
 Examples:
   otlp-symbolizer store list --store s3://symbols/prod
   otlp-symbolizer store prune --older-than 90d --store s3://symbols/prod --yes
+  otlp-symbolizer store serve --store s3://symbols/prod
 """
 
 store = typer.Typer(help=_HELP, no_args_is_help=True, rich_markup_mode=None)
@@ -85,6 +88,26 @@ def prune(
         raise UsageError("--older-than must be at least 1d, since files in use are marked daily. The unit m is minutes")
     command = _command(url, options, as_json)
     command.run(command.prune(seconds, yes, without_marks))
+
+
+@store.command()
+def serve(
+    url: StoreUrl,
+    options: StoreOptions = None,
+    endpoint: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to listen.")] = "127.0.0.1:8002",
+    token_file: Annotated[
+        Path | None, option("--token-file", "FILE", "Require one of this file's bearer tokens, one on each line.")
+    ] = None,
+    anonymous: Annotated[bool, typer.Option("--anonymous", help="Listen beyond loopback without a token.")] = False,
+    tls_cert: Annotated[Path | None, option("--tls-cert", "FILE", "Serve https with this certificate.")] = None,
+    tls_key: Annotated[Path | None, option("--tls-key", "FILE", "That certificate's private key.")] = None,
+) -> None:
+    """Serve the store as a read-only debuginfod, for gdb, perf, pprof and Parca."""
+    from pipeline.commands.store.serving import Listener, serve_store
+
+    listener = Listener.of_flags(endpoint, token_file, anonymous, tls_cert, tls_key)
+    command = _command(url, options, as_json=False)
+    command.run(serve_store(command.source, listener))
 
 
 def parse_options(options: list[str] | None) -> dict[str, str]:

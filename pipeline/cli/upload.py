@@ -42,7 +42,7 @@ def upload(
         typer.Option(metavar="OS/ARCH", help="Which images of a registry to take. [default: linux/amd64, linux/arm64]"),
     ] = None,
     plain_http: Annotated[bool, typer.Option("--plain-http", help="Reach registries without TLS.")] = False,
-    max_file_size: Annotated[str, typer.Option(metavar="SIZE", help="Refuse larger ELF files.")] = "4GiB",
+    max_file_size: Annotated[str, typer.Option(metavar="SIZE", help="Refuse larger ELF files.")] = "8GiB",
 ) -> None:
     """Put executables and debug files in an object store, where stages find them by their ids.
 

@@ -14,7 +14,8 @@ from pipeline.commands.store.needs import Needs
 from pipeline.terminal import Failure, UsageError, count_of, printable, say
 from symbolizer.acquire.remeasuring import Remeasurer
 from symbolizer.reasons import SourceUnavailable
-from symbolizer.store.client import Store, for_each
+from symbolizer.sources.store import StoreSource
+from symbolizer.store.client import for_each
 from symbolizer.store.inventory import StoredFile, delete_file, list_files, read_records
 from symbolizer.store.layout import Record
 from symbolizer.store.origin import Origin
@@ -25,10 +26,10 @@ _RECORD_FIELDS = ("name", "role", "offers", "gnu", "go", "htlhash", "needs_dwz",
 class StoreCommand:
     def __init__(self, url: str, options: Mapping[str, str], as_json: bool) -> None:
         try:
-            self._store = Store(url, options, patient=True)
+            self.source = StoreSource(url, options, patient=True)
         except ValueError as error:
             raise UsageError(f"--store: {error}") from None
-        self._as_json = as_json
+        self._store, self._as_json = self.source.store, as_json
 
     def run(self, work: Coroutine[None, None, None]) -> None:
         try:

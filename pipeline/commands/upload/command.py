@@ -26,7 +26,7 @@ from symbolizer.reasons import Quality, SourceUnavailable
 from symbolizer.settings import Settings
 from symbolizer.sources.store import StoreSource
 from symbolizer.store.client import for_each
-from symbolizer.store.layers import record_layers
+from symbolizer.store.layers import StoredManifests, record_layers
 from symbolizer.store.origin import Origin
 from symbolizer.store.writer import StoreWriter
 
@@ -134,7 +134,13 @@ class _Job:
 
     def _upload_inputs(self, names: Sequence[str]) -> None:
         store, platforms = self._source.store, self._options.platforms or DEFAULT_PLATFORMS
-        images = ImageReader(self._unpacker, platforms, self._options.plain_http, self._is_layer_stored)
+        images = ImageReader(
+            self._unpacker,
+            platforms,
+            self._options.plain_http,
+            self._is_layer_stored,
+            manifests=StoredManifests(store, self._runner.run),
+        )
         self._status.show(f"reading {count_of(len(names), 'input')}")
         self._upload(item for name in names for item in read_input(name, self._unpacker, images, store.directory))
         try:

@@ -6,7 +6,8 @@ from symbolizer.acquire.jobs import inspect_files
 from symbolizer.store import layout
 from symbolizer.store.client import Store
 from symbolizer.store.layers import held_files, layer_key, record_layers
-from symbolizer.store.writer import put_file
+from symbolizer.store.origin import Origin
+from symbolizer.store.writer import StoreWriter
 from tests.support.uploads import sha256
 
 DIGEST, OBJECT_FILE = f"sha256:{'a' * 64}", "b" * 64
@@ -22,7 +23,7 @@ async def test_a_layer_is_held_from_when_its_files_are_stored_until_one_is_gone(
     await record_layers(store, layers, {OBJECT_FILE: None})
     assert layers and await held_files(store, DIGEST) is None
 
-    await put_file(store, program.full, "app", sha256(data), len(data), facts)
+    await StoreWriter(store, Origin.OPERATOR, None).put(program.full, "app", sha256(data), len(data), facts)
     await record_layers(store, layers, {OBJECT_FILE: None, sha256(data): record})
     assert not layers
     assert [(file.path, file.record) for file in await held_files(store, DIGEST)] == [("usr/app?", record)]

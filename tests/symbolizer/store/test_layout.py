@@ -70,7 +70,8 @@ def test_this_release_writes_all_that_the_first_one_reads():
 
 def test_every_fact_role_and_quality_is_stored():
     facts = dataclasses.replace(FACTS, split_units=("00000000000000bb",), debuglink_crc=0, crc=7, is_extract=True)
-    assert all(getattr(facts, field.name) != field.default for field in dataclasses.fields(facts)), "extend FACTS"
+    left_out = {field.name for field in dataclasses.fields(facts) if getattr(facts, field.name) == field.default}
+    assert left_out == {"debuglink"}, "extend FACTS"  # a store finds a debug file by its checksum, not its name
 
     for variant in (dataclasses.replace(facts, role=role, quality=quality) for role in Role for quality in Quality):
         text = layout.Record.of("", 1, variant, ("00000000000000aa",)).model_dump_json().encode()

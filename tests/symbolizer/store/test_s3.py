@@ -161,6 +161,29 @@ async def test_an_error_is_explained_and_its_body_is_not_repeated(status, said, 
     assert raised.value.retry_at_once is is_passing
 
 
+async def test_a_key_is_deleted_by_itself_so_that_a_denial_shows():
+    class Denying(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.answer(
+                200, b"<DeleteResult><Error><Key>key</Key><Code>AccessDenied</Code><Message/></Error></DeleteResult>"
+            )
+
+        def do_DELETE(self):
+            self.answer(*((403, b"<Error><Code>AccessDenied</Code></Error>") if "kept" in self.path else (204, b"")))
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with serving(Denying) as host:
+        store = Store("s3://bucket", KEYS | {"endpoint": f"http://{host}"})
+        await store.delete("key")
+        with pytest.raises(SourceUnavailable, match=r"403 Forbidden \(AccessDenied\)"):
+            await store.delete("kept")
+
+
 async def test_a_server_that_never_answers_times_out():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"

@@ -1,7 +1,6 @@
 """`store list`, `show`, `remove` and `prune`."""
 
 import json
-import os
 import shutil
 import time
 
@@ -9,6 +8,7 @@ import pytest
 
 from tests.pipeline.commands.upload.in_process import command, upload
 from tests.support.batches import Builder
+from tests.support.stores import age
 from tests.support.tools import cli
 from tests.support.uploads import Program, digests, run, stored_files
 
@@ -35,8 +35,7 @@ def fleet(tmp_path_factory):
     files = {"first": first.stripped, "first.debug": first.debug, "second.debug": second.debug, "dwz": root / "common"}
     files |= {"split": split.full, "dwo": next((root / "split").glob("*.dwo"))}
     upload(*files.values(), store=(root / "store").as_uri())
-    for path in (root / "store").rglob("*"):
-        os.utime(path, (time.time() - 100 * 86400,) * 2)
+    age(100, root / "store")
     return root / "store", files, first
 
 
@@ -79,13 +78,15 @@ def test_remove_leaves_shared_files_and_asks_before_it_takes_one(fleet, files, s
 
 
 def test_prune_keeps_what_was_uploaded_again_and_all_that_it_needs(files, store, tmp_path):
-    assert listed("prune", "--older-than", "101d", "--yes", store=store) == set()
-    assert listed("prune", "--older-than", "99d12h", store=store) == digests(*files.values())
+    assert listed("prune", "--without-marks", "--older-than", "101d", "--yes", store=store) == set()
+    assert listed("prune", "--without-marks", "--older-than", "99d12h", store=store) == digests(*files.values())
     assert stored_files(tmp_path / "store") == digests(*files.values())
 
     upload(files["first"], files["split"], store=store)
 
-    assert listed("prune", "--older-than", "720h", "--yes", store=store) == digests(files["second.debug"])
+    assert listed("prune", "--without-marks", "--older-than", "720h", "--yes", store=store) == digests(
+        files["second.debug"]
+    )
     assert stored_files(tmp_path / "store") == digests(*files.values()) - digests(files["second.debug"])
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
-import os
+import re
 
 import pytest
 
+from symbolizer import ExecutableId, Pool, StoreSource, resolve
 from tests.pipeline.commands.upload.in_process import command, upload
+from tests.support.stores import TraceOfDwarf, age, as_the_first_release_wrote, records_of
 from tests.support.uploads import WITH_INLINES, Program, digests, htlhash, names_in, run, stored_files, tar
 
 LINES = "--require", "lines_and_inlines"
@@ -23,6 +25,49 @@ def test_a_stripped_binary_fails_until_its_partner_is_in_the_store(program, stor
     assert "it offers names only" in upload(program.stripped, *LINES, store=store, status=1).stderr
     upload(program.debug, store=store)
     upload(program.stripped, *LINES, store=store)
+
+
+@pytest.fixture(scope="module")
+def twice(tmp_path_factory):
+    return TraceOfDwarf(tmp_path_factory.mktemp("twice"))
+
+
+def test_a_trace_of_dwarf_does_not_pass_and_its_share_is_shown(twice, store):
+    done = upload(twice.trace, *LINES, store=store, status=1)
+
+    for text in done.stdout, done.stderr, command("store", "list", store=store).stdout:
+        assert re.search(r"names only \(lines for \d% of its code\)", text)
+    upload(twice.trace, "--require", "names", store=store)
+
+
+def test_a_partner_that_the_first_release_recorded_is_measured(twice, store, tmp_path):
+    upload(twice.trace, store=store)
+    as_the_first_release_wrote(tmp_path / "store")
+    assert "share not measured" in command("store", "list", store=store).stdout
+    (shown,) = json.loads(command("store", "show", twice.gnu, "--json", store=store).stdout)["files"]
+    assert shown["offers"] == "names" and 0 < shown["line_share"] < 0.1
+
+    for flags in ["--dry-run"], []:
+        assert "it offers names only" in upload(twice.stripped, *LINES, *flags, store=store, status=1).stderr
+
+    records = records_of(tmp_path / "store", *digests(twice.trace))
+    assert {(record["name"], record["offers"]) for record in records} == {("trace", "names")}
+
+
+@pytest.mark.parametrize("both_are_old", [True, False])
+async def test_a_stage_looks_past_a_record_of_the_first_release_that_claims_too_much(
+    twice, store, tmp_path, both_are_old
+):
+    await asyncio.to_thread(upload, twice.trace, *[twice.whole] * both_are_old, store=store)
+    as_the_first_release_wrote(tmp_path / "store")
+    if not both_are_old:
+        await asyncio.to_thread(upload, twice.whole, store=store)
+    ids = ExecutableId(twice.gnu)
+
+    async with Pool([StoreSource(store)], tmp_path / "cache") as pool, pool.lease([ids]) as handles:
+        ((frame,),) = resolve([handles[ids]], [twice.address]).frames()
+
+    assert (frame.name, frame.line) == ("work_0", 1)
 
 
 def test_another_program_with_the_same_id_is_no_partner(store, tmp_path):
@@ -79,6 +124,8 @@ def test_json_tells_of_files_skips_and_errors_and_so_does_the_summary(program, s
         "go": "",
         "htlhash": program.htlhash,
         "offers_with_partners": "lines_and_inlines",
+        "line_share": 0.0,
+        "line_share_with_partners": 1.0,
         "meets_requirement": True,
         "notes": ["joined to a file that offers lines and inlines"],
     }
@@ -105,8 +152,7 @@ def test_files_without_a_build_id_are_partners_by_their_debuglink_and_prune_keep
     program.htlhash = htlhash(program.stripped)
     assert asyncio.run(names_in(store, program)) == WITH_INLINES
 
-    for path in (tmp_path / "store").rglob("*"):
-        os.utime(path, (0, 0))
+    age(2, tmp_path / "store")
     upload(program.stripped, *LINES, store=store)
-    command("store", "prune", "--older-than", "1d", "--yes", store=store)
+    command("store", "prune", "--older-than", "1d", "--yes", "--without-marks", store=store)
     assert stored_files(tmp_path / "store") == digests(program.stripped, program.debug)
