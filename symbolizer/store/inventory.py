@@ -6,14 +6,10 @@ from dataclasses import dataclass, field
 from symbolizer.executables import ExecutableId, FileFacts, Role
 from symbolizer.store import layout
 from symbolizer.store.client import Store, StoredObject, for_each
-from symbolizer.store.marks import MARKS, Marks, mark_key, notice_of_removal
+from symbolizer.store.marks import MARKS, mark_key, notice_of_removal
 from symbolizer.store.writer import remove_file
 
 _SHORTEST_DIGEST = 12
-
-
-class Renewals(Marks):
-    renew = Marks.confirm
 
 
 @dataclass

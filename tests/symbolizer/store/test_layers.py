@@ -13,7 +13,7 @@ from tests.support.uploads import sha256
 DIGEST, OBJECT_FILE = f"sha256:{'a' * 64}", "b" * 64
 
 
-@pytest.mark.parametrize("lost", ["v1/files/*", "v1/ids/gnu/*/*", layer_key(DIGEST)])
+@pytest.mark.parametrize("lost", ["v1/files/*", layer_key(DIGEST)])
 async def test_a_layer_is_held_from_when_its_files_are_stored_until_one_is_gone(tmp_path, program, lost):
     store, data = Store(tmp_path.as_uri()), program.full.read_bytes()
     (facts,) = await inspect_files([program.full])

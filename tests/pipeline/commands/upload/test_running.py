@@ -122,7 +122,7 @@ def test_a_second_run_reads_and_writes_nothing_but_notices_a_removal_and_renews_
 
     assert line_of(third, f"{process[-1]}!{app}/waiter").startswith("uploaded")
     renewed = {path.name for path in (tmp_path / "store" / "seen").iterdir()}
-    assert renewed == stored_files(tmp_path / "store") - digests(app / "waiter")
+    assert renewed == stored_files(tmp_path / "store")
 
 
 def test_all_processes_are_listed_and_those_that_end_or_run_no_file_are_no_error(built, tmp_path):
