@@ -11,7 +11,7 @@ import typer
 
 from pipeline.cli.lookup import lookup
 from pipeline.cli.replay import replay
-from pipeline.cli.run import run, validate
+from pipeline.cli.run import run, topics, validate
 from pipeline.cli.store import store
 from pipeline.cli.upload import upload
 from pipeline.terminal import Failure
@@ -20,6 +20,7 @@ GC_THRESHOLD = 20_000  # at the default of 700, collections take a tenth of ever
 _EXAMPLES = """\b
 Examples:
   otlp-symbolizer validate --config stage.yaml
+  otlp-symbolizer topics --config stage.yaml --create
   otlp-symbolizer run --config stage.yaml
   otlp-symbolizer replay profiles.otlp --symbols ./symbols --format html --output flames.html
   otlp-symbolizer lookup ./server 0x4a5b10
@@ -37,7 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, secrets included
     rich_markup_mode=None,
 )
-for command in (run, validate, replay, lookup, upload):
+for command in (run, validate, topics, replay, lookup, upload):
     app.command()(command)
 app.add_typer(store, name="store")
 

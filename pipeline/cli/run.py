@@ -1,4 +1,4 @@
-"""The `run` and `validate` commands."""
+"""The `run`, `validate` and `topics` commands."""
 
 import signal
 from pathlib import Path
@@ -48,3 +48,32 @@ def validate(
     from pipeline.commands.validate import validate_file
 
     validate_file(config)
+
+
+def topics(
+    config: Annotated[Path, typer.Option("--config", metavar="FILE", help="The YAML configuration.")],
+    create: Annotated[
+        bool, typer.Option("--create", help="Create the missing topics. Others stay as they are.")
+    ] = False,
+    partitions: Annotated[
+        int | None,
+        typer.Option(min=1, max=100_000, metavar="N", help="For new topics. By default the input's, or else 12."),
+    ] = None,
+) -> None:
+    """Check the Kafka topics that a configuration needs.
+
+    Looks at each topic's partitions, size limit, retention, compaction and replication, and says what to change.
+    Exits 1 if a topic is missing, would lose records or would stop the stage. Anything less is a warning.
+
+    \b
+    Example:
+      otlp-symbolizer topics --config configs/kafka.yaml --create
+    """
+    import asyncio
+    import logging
+
+    from pipeline.commands.topics.command import check_topics
+    from pipeline.config.load import load_config
+
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # each failure is told in our own words
+    asyncio.run(check_topics(load_config(config), create=create, partitions=partitions))
