@@ -52,14 +52,12 @@ services:
       retries: 12
 
   topics:
-    image: apache/kafka:4.4.0
-    entrypoint: [sh, -ec]
-    command:
-      - |
-        for topic in otlp_profiles otlp_profiles_deferred otlp_profiles_overflow otlp_profiles_dead_letter; do
-          /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists --topic $$topic \
-            --partitions 3 --config max.message.bytes=16777216 --config retention.ms=86400000
-        done
+    build: ..
+    command: [topics, --config, /etc/otlp-symbolizer/config.yaml, --create, --partitions, "3"]
+    environment:
+      KAFKA_BROKERS: kafka:9092
+    volumes:
+      - ./pyroscope.yaml:/etc/otlp-symbolizer/config.yaml:ro
     depends_on:
       kafka: {condition: service_healthy}
 

@@ -18,19 +18,19 @@ SOURCE = ROOT / "tests" / "collector" / "otelcol"
 PROFILES_GATE = "--feature-gates=service.profilesSupport"
 
 
-def collector_binary():
+def collector_binary(source=SOURCE):
     """A stripped Go program. The first build takes about three minutes."""
 
     def build(directory):
         command = [need("go"), "build", "-buildvcs=false", "-ldflags=-s -w", "-o", directory / "otelcol", "."]
-        subprocess.run(command, cwd=SOURCE, check=True)
+        subprocess.run(command, cwd=source, check=True)
 
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(SOURCE.iterdir()))).hexdigest()
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(source.iterdir()))).hexdigest()
     return cached(f"collector-{digest[:12]}", build) / "otelcol"
 
 
 @contextmanager
-def running_collector(directory, receivers, exporters, name="collector", base=None, environment=None):
+def running_collector(directory, receivers, exporters, name="collector", base=None, environment=None, source=SOURCE):
     """Yields the process of a ready Collector with one profiles pipeline. Leaving stops it, which flushes its files.
 
     With a `base` file, the receivers and exporters are laid over that file's own.
@@ -41,7 +41,7 @@ def running_collector(directory, receivers, exporters, name="collector", base=No
     }
     config, log = Path(directory, f"{name}.yaml"), Path(directory, f"{name}.log")
     config.write_text(json.dumps({"receivers": receivers, "exporters": exporters, "service": service}, default=str))
-    command = [collector_binary(), PROFILES_GATE, *(f"--config=file:{path}" for path in (base, config) if path)]
+    command = [collector_binary(source), PROFILES_GATE, *(f"--config=file:{path}" for path in (base, config) if path)]
     environment = os.environ | (environment or {})
     with open(log, "wb") as output, subprocess.Popen(command, stdout=output, stderr=output, env=environment) as process:
         try:

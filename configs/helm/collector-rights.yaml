@@ -1,5 +1,5 @@
 # Lets the Collector of collector-images.yaml see which image each container runs. Set the last line to its service account, then:
-#   kubectl apply --filename configs/kubernetes/collector-rights.yaml
+#   kubectl apply --filename configs/helm/collector-rights.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -3,8 +3,9 @@
 # The Collector's service account needs the rights in collector-rights.yaml.
 
 processors:
-  k8sattributes: # newer Collectors call it k8s_attributes, and take both names
+  k8s_attributes:
     wait_for_metadata: true # or the first profiles after a restart would name no image
+    wait_for_metadata_timeout: 5m # then the Collector exits; a large cluster takes longer than the default of 10s
     pod_association:
       - sources: [{from: resource_attribute, name: container.id}]
     extract:
@@ -12,9 +13,11 @@ processors:
         - container.id
         - container.image.repo_digests
         - container.image.name # with the tag, for containers whose digest is unknown
-        - container.image.tag
+        - container.image.tags
+        - k8s.namespace.name # the stage's /services page groups by these two
+        - service.name
 
 service:
   pipelines:
     profiles:
-      processors: [k8sattributes]
+      processors: [k8s_attributes]
