@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=config.schema.json
 #
 # Kafka -> otlp-symbolizer -> Kafka, between collector/into-kafka.yaml and collector/out-of-kafka.yaml.
+# `otlp-symbolizer topics --config kafka.yaml --create` makes its topics.
 # docs/configuration.md lists every key. Relative paths start at the working directory.
 
 receivers:
@@ -21,8 +22,8 @@ symbolizer:
   cache:
     max_bytes: 10GiB # in $XDG_CACHE_HOME or ~/.cache, unless `directory` is set
 
-# A batch whose symbols have not come yet waits in this topic, and holds up no other. Create the topic with the input's
-# partitions and size limit. The costs are delay and order: see docs/deferral.md.
+# Samples whose symbols have not come yet wait in this topic, and hold up no others. The costs are delay and order:
+# see docs/kafka.md.
 defer:
   kafka:
     topic: otlp_profiles_deferred

@@ -25,10 +25,10 @@ symbolizer:
 exporters:
   otlp_grpc: # or otlp_http, as in pyroscope.yaml
     endpoint: ${env:BACKEND_ENDPOINT:-127.0.0.1:7070}
-    # compatibility: parca # WARNING: if the backend is Parca, it shows wrong function names without this line
+    # compatibility: parca # lets Parca take off-CPU profiles too
     tls:
       insecure: true # plain text; remove it for TLS
-    include_metadata_keys: [X-Scope-OrgID] # the tenant passes from the request to the backend
+    # A request's X-Scope-OrgID passes to the backend, unless headers set it or hold credentials.
     # headers: {Authorization: "Bearer ${env:BACKEND_TOKEN}"}
 
 telemetry:

@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=config.schema.json
 #
-# Kafka -> otlp-symbolizer -> Pyroscope. Put no Collector between the last two: it would index the resource
-# attributes again, and Pyroscope reads them only inline, as this exporter writes them.
+# Kafka -> otlp-symbolizer -> Pyroscope. Before Pyroscope 2.3.3, put no Collector between the last two: it would index
+# the resource attributes again, and those versions read them only inline, as this exporter writes them.
 
 receivers:
   kafka:
@@ -17,7 +17,7 @@ symbolizer:
   # Turn it off if Pyroscope's own symbolizer is on, which skips every frame that has a name.
   placeholders: true
 
-# Batches wait here for late symbols: see docs/deferral.md. Keep max_delay well below Pyroscope's limit on age, an hour.
+# Batches wait here for late symbols: see docs/kafka.md. Keep max_delay well below Pyroscope's limit on age, an hour.
 defer:
   kafka:
     topic: otlp_profiles_deferred

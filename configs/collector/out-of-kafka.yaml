@@ -13,14 +13,22 @@ receivers:
     max_partition_fetch_size: 16777216
     message_marking:
       after: true # commit a record only once the backend has it
-      on_permanent_error: true # but step over one that it will never take
+      # A refused record stops its partition until a restart. With true it is dropped, and so is every record while
+      # the credentials are wrong. To set refused records aside instead, let the stage send to the backend.
+      on_permanent_error: false
+
+extensions:
+  headers_setter: # passes the tenant on, from the record's header
+    headers:
+      - {action: upsert, key: X-Scope-OrgID, from_context: X-Scope-OrgID}
 
 exporters:
   otlp_grpc:
-    # Names make a batch about 1.8 times larger, so let the backend take messages of 32 MiB.
-    endpoint: ${env:BACKEND_ENDPOINT:-127.0.0.1:7070}
+    endpoint: ${env:BACKEND_ENDPOINT:-127.0.0.1:24317}
     tls:
       insecure: true
+    auth:
+      authenticator: headers_setter
     timeout: 30s
     sending_queue:
       enabled: false # Kafka is the queue
@@ -28,6 +36,7 @@ exporters:
       max_elapsed_time: 0s # never give up
 
 service:
+  extensions: [headers_setter]
   pipelines:
     profiles:
       receivers: [kafka]

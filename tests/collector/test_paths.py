@@ -3,8 +3,9 @@
 import asyncio
 import random
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
+import grpc
 import pytest
 import yaml
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
@@ -12,9 +13,9 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 from examples import demo_capture
 from examples.kafka_cluster import eventually, free_port
 from pipeline.delivery.interfaces import Record, TooLarge
-from tests.collector.checks import assert_names_intact
+from tests.collector.checks import assert_names_intact, samples_by_process
 from tests.pipeline.otlp.harness import Authority, exporting
-from tests.pipeline.otlp.peers import Reply, http_backend, refuse_empty_keys, send_grpc, send_http
+from tests.pipeline.otlp.peers import Reply, grpc_backend, http_backend, refuse_empty_keys, send_grpc, send_http
 from tests.support.collector import PROFILES_GATE, collector_binary, running_collector
 from tests.support.kafka_stage import Stage, header, merged
 from tests.support.tools import COMMAND, ROOT
@@ -22,6 +23,7 @@ from tests.support.tools import COMMAND, ROOT
 CONFIGS = ROOT / "configs"
 BATCHES = demo_capture.batches()
 TENANT = {"X-Scope-OrgID": "team-a"}
+LARGE = {"max.message.bytes": 16777216}
 
 
 def address():
@@ -113,8 +115,68 @@ def test_collector_to_kafka_to_us_to_kafka_to_collector(encoding, stage, kafka, 
     assert {dict(record.headers)["X-Scope-OrgID"] for record in kafka.read(named)} == {b"team-a"}
 
 
+@pytest.mark.parametrize("path", ["otlp", "kafka", "pyroscope", "parca"])
+async def test_each_shipped_path_keeps_tenants_apart(path, stage, kafka, new_topic, tmp_path, monkeypatch):
+    """The backend has gRPC's default limit, and the second tenant's batch is larger."""
+    entrance, ours, raw, named = address(), address(), new_topic(configs=LARGE), new_topic(configs=LARGE)
+    large = ProfilesData.FromString(BATCHES[1])
+    while large.ByteSize() < 4_600_000:
+        large.resource_profiles.extend(list(large.resource_profiles)[:100])
+    sent = {"team-a": BATCHES[0], "team-b": large.SerializeToString(), "": BATCHES[2]}
+
+    def reading(topic):
+        return {"kafka": {"group_id": topic, "profiles": {"topics": [topic]}}}
+
+    def writing(topic):
+        return {"kafka": {"profiles": {"topic": topic}}}
+
+    def received():
+        return {
+            tenant: samples_by_process(
+                request.body for request in list(server.requests) if request.headers.get("x-scope-orgid", "") == tenant
+            )
+            for tenant in sent
+        }
+
+    def run():
+        with ExitStack() as stack:
+            changes = {"defer": None, "overflow": None, "dead_letter": None, "uploads": None}
+            if path == "otlp":
+                stack.enter_context(shipped_collector(tmp_path, "into-symbolizer", {}))
+            else:
+                changes["receivers"] = reading(raw)
+                stack.enter_context(shipped_collector(tmp_path, "into-kafka", {}, exporters=writing(raw)))
+            if path == "kafka":
+                changes["exporters"] = writing(named)
+                stack.enter_context(shipped_collector(tmp_path, "out-of-kafka", {}, receivers=reading(named)))
+            if path == "pyroscope":
+                changes["exporters"] = {"otlp_http": {"max_bytes_per_second": "100MB"}}
+            running = stack.enter_context(stage(f"{path}.yaml", changes)).wait_until_ready()
+            for tenant, batch in sent.items():
+                assert asyncio.run(send_grpc(port_of(entrance), batch, {"X-Scope-OrgID": tenant} if tenant else {})).ok
+            expected = {tenant: samples_by_process([batch]) for tenant, batch in sent.items()}
+            running.wait_for(lambda: received() == expected, "each tenant's samples")
+
+    async with (http_backend if path == "pyroscope" else grpc_backend)() as server:
+        variables = {"LISTEN_ENDPOINT": entrance, "SYMBOLIZER_ENDPOINT": ours, "GRPC_ENDPOINT": ours}
+        variables |= {"HTTP_ENDPOINT": address(), "KAFKA_BROKERS": kafka.bootstrap, "SYMBOL_STORE": tmp_path.as_uri()}
+        variables |= dict.fromkeys(("BACKEND_ENDPOINT", "PARCA_ENDPOINT"), f"127.0.0.1:{server.port}")
+        for name, value in (variables | {"PYROSCOPE_URL": f"http://127.0.0.1:{server.port}"}).items():
+            monkeypatch.setenv(name, value)
+        await asyncio.to_thread(run)
+
+
+@pytest.mark.parametrize("name", ["into-symbolizer", "into-kafka"])
+def test_a_collector_acknowledges_nothing_that_a_restart_would_lose(name, tmp_path):
+    entrance, nobody = address(), address()
+    environment = {"LISTEN_ENDPOINT": entrance, "SYMBOLIZER_ENDPOINT": nobody, "KAFKA_BROKERS": nobody}
+    with shipped_collector(tmp_path, name, environment):
+        outcome = asyncio.run(send_grpc(port_of(entrance), BATCHES[0], timeout=1))
+    assert outcome.status in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
 def test_the_shipped_limits_fit_a_busy_hosts_batch(kafka, new_topic, tmp_path):
-    topic, entrance = new_topic(configs={"max.message.bytes": 16777216}), address()
+    topic, entrance = new_topic(configs=LARGE), address()
     batch = ProfilesData.FromString(BATCHES[1])
     batch.resource_profiles[0].schema_url = random.Random(1).randbytes(4 << 20).hex()
     environment = {"LISTEN_ENDPOINT": entrance, "KAFKA_BROKERS": kafka.bootstrap}
@@ -177,7 +239,7 @@ async def test_a_collectors_size_limit_asks_for_smaller_parts(protocol, limit, t
 
 def test_otlp_to_kafka_keeps_the_tenant_and_no_other_header(stage, kafka, new_topic):
     topic, ours = new_topic(), address()
-    exporter = {"brokers": kafka.bootstrap, "profiles": {"topic": topic}, "include_metadata_keys": list(TENANT)}
+    exporter = {"brokers": kafka.bootstrap, "profiles": {"topic": topic}}
     changes = {
         "receivers": {"otlp": {"timeout": "5m", "protocols": {"grpc": None, "http": {"endpoint": ours}}}},
         "exporters": {"otlp_grpc": None, "kafka": exporter},
