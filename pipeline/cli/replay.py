@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli.flags import CacheDir, Debuginfod, Stores, Symbols, option
-from pipeline.commands.replay.options import Format, nanoseconds, parse_bound, parse_pairs, parse_time
+from pipeline.commands.replay.options import Format, Names, format_of, nanoseconds, parse_bound, parse_pairs, parse_time
 from pipeline.terminal import UsageError
 
 
@@ -30,7 +30,19 @@ def replay(
         ),
     ] = False,
     output_format: Annotated[
-        Format | None, typer.Option("--format", help="What --output holds.  [default: otlp]", show_default=False)
+        Format | None,
+        typer.Option(
+            "--format",
+            help="What --output holds. By default its suffix decides: .html, .folded, .pprof, .json, or else otlp.",
+            show_default=False,
+        ),
+    ] = None,
+    names: Annotated[
+        Names | None,
+        typer.Option(help="short leaves out parameters and template arguments.  [default: full]", show_default=False),
+    ] = None,
+    report: Annotated[
+        str | None, option("--report", "FILE", "Also write the closing report, as JSON, to this file or to -.")
     ] = None,
     base: Annotated[
         list[str] | None,
@@ -84,12 +96,15 @@ def replay(
     \b
     Examples:
       otlp-symbolizer replay profiles.otlp --symbols ./symbols --output named.otlp
-      otlp-symbolizer replay ./archive --symbols ./symbols --format html --output flame.html
-      otlp-symbolizer replay ./archive --store s3://symbols --executable checkout --format pprof --output default.pgo
-      otlp-symbolizer replay ./today --base ./yesterday --symbols ./symbols --format html --output slower.html
+      otlp-symbolizer replay ./archive --symbols ./symbols --output flame.html
+      otlp-symbolizer replay ./archive --store s3://symbols --executable checkout --output default.pgo
+      otlp-symbolizer replay ./today --base ./yesterday --symbols ./symbols --output slower.html
       otlp-symbolizer replay kafka:///otlp_profiles_dead_letter --from 2h --config stage.yaml --publish
     """
+    output_format = output_format or format_of(output or "")
     _check_destination(output, publish, output_format, config)
+    if report is not None and (not report or (output and os.path.realpath(report) == os.path.realpath(output))):
+        raise UsageError("--report needs a file of its own")
     if base:
         _check_comparison(output_format, bool(binary))
     elif no_normalize:
@@ -101,6 +116,7 @@ def replay(
     from pipeline.config.root import Config
     from pipeline.symbols import with_overrides
     from stages.samples.filtering import Filter
+    from symbolizer.reasons import NameStyle
 
     loaded = load_config(config, must_run=False) if config else Config()
     if publish and not loaded.exporter:
@@ -114,6 +130,8 @@ def replay(
         stores=store,
         cache_dir=cache_dir,
     )
+    if names:
+        symbolizer = symbolizer.model_copy(update={"names": NameStyle(names)})
     given = {"since": since, "until": until}
     times = {name: nanoseconds(parse_time(f"--{name}", text)) for name, text in given.items() if text is not None}
     attributes = parse_pairs("--attribute", attribute)
@@ -134,13 +152,14 @@ def replay(
         config_file=config,
         output=output,
         format=output_format,
+        report=report,
         workers=workers,
     )
     run_replay(request, loaded.model_copy(update={"symbolizer": symbolizer}))
 
 
-def _check_comparison(output_format: Format | None, has_binaries: bool) -> None:
-    if not (output_format and output_format.is_merged):
+def _check_comparison(output_format: Format, has_binaries: bool) -> None:
+    if not output_format.is_merged:
         raise UsageError("--base needs --output with --format html, folded or pprof: OTLP cannot hold a difference")
     if has_binaries:
         raise UsageError(
@@ -149,12 +168,12 @@ def _check_comparison(output_format: Format | None, has_binaries: bool) -> None:
         )
 
 
-def _check_destination(output: str | None, publish: bool, output_format: Format | None, config: Path | None) -> None:
+def _check_destination(output: str | None, publish: bool, output_format: Format, config: Path | None) -> None:
     if publish == (output is not None) or output == "":
         raise UsageError("give either --output FILE, or --publish to send to the exporter of --config")
     if publish and not config:
         raise UsageError("--publish needs --config, which names the exporter")
-    if publish and output_format not in (None, Format.OTLP):
+    if publish and output_format is not Format.OTLP:
         raise UsageError("--format is for --output. What --publish sends is set by the exporter's encoding")
-    if output == "-" and output_format in (None, Format.OTLP, Format.PPROF) and os.isatty(1):
+    if output == "-" and output_format in (Format.OTLP, Format.PPROF) and os.isatty(1):
         raise UsageError("this format is binary, and standard output is a terminal. Redirect it, or name a file")

@@ -52,7 +52,7 @@ def too_much_json(limits: Limits) -> OverLimit:
 
 
 def from_json(data: bytes, limits: Limits = DEFAULT_LIMITS) -> bytes:
-    """Reads OTLP 1.8 or later, however it was saved, and returns today's protobuf. Raises MalformedBatch."""
+    """Reads OTLP 1.8 or later, in either spelling, and returns today's protobuf. Raises MalformedBatch."""
     text = as_text(data)
     if json_end(text, 0, limits) < len(text):
         raise too_much_json(limits)
@@ -64,13 +64,12 @@ def from_json(data: bytes, limits: Limits = DEFAULT_LIMITS) -> bytes:
 
 
 def as_text(data: bytes) -> str:
-    """As `json.loads` decodes bytes. Raises MalformedBatch."""
+    """Raises MalformedBatch."""
     try:
-        return data.decode(json.detect_encoding(data), "cut_off_character")
+        return data.decode("utf-8-sig", "cut_off_character")
     except UnicodeDecodeError as error:
-        raise MalformedBatch(
-            f"its JSON is not valid {error.encoding} at byte {error.start + 1}: save it as UTF-8"
-        ) from None
+        place = len(data) - len(error.object) + error.start + 1  # the decoder does not count a byte-order mark
+        raise MalformedBatch(f"its JSON is not valid utf-8 at byte {place}: save it as UTF-8") from None
 
 
 def _keep_cut_off_character(error: Any) -> Any:
@@ -84,7 +83,8 @@ codecs.register_error("cut_off_character", _keep_cut_off_character)
 
 def not_json(error: Exception) -> MalformedBatch:
     if isinstance(error, json.JSONDecodeError):
-        return MalformedBatch(f"not JSON, or cut off: {error.msg.removesuffix(' at')} at character {error.pos + 1}")
+        problem = f"{error.msg.removesuffix(' at')} at character {error.pos + 1}"
+        return MalformedBatch(f"not JSON in UTF-8, or cut off: {problem}")
     return MalformedBatch(
         "its JSON is nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
     )

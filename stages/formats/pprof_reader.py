@@ -1,6 +1,6 @@
 """From pprof to OTLP, with one profile for each sample type. Addresses are copied as they are."""
 
-import re
+import posixpath
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,20 +9,23 @@ from google.protobuf.message import DecodeError
 from stages.errors import MalformedBatch
 from stages.formats import pprof_header
 from stages.formats.merged import Numbering
+from stages.formats.perf.names import is_kernel_path
 from stages.formats.pprof_schema import Pprof
 from stages.otlp.messages import Current
+from stages.wire.fields import numbers, packed
 
 _BUILD_ID = "process.executable.build_id."
 _FRAME_TYPE = "profile.frame.type"
-_KERNEL = re.compile(rb"\[kernel|(.*/)?vmlinu[xz][^/]*$|.*\.ko(\.\w+)?$")
+_SERVICE = b"service.name"
+_PROCESS_KEYS = _SERVICE, b"process.executable.name", b"process.executable.path"
 _KERNEL_HALF = 1 << 63
 _Value = bytes | int | tuple[bytes | int, ...]
 
 
-def from_pprof(data: bytes) -> bytes:
-    """`data` is not compressed. Raises MalformedBatch."""
+def from_pprof(data: bytes, names_service: bool = False) -> bytes:
+    """`data` is not compressed. With `names_service`, its main program is its service. Raises MalformedBatch."""
     try:
-        return bytes(_Converter(Pprof.FromString(data)).convert().SerializeToString())
+        return bytes(_Converter(Pprof.FromString(data)).convert(names_service).SerializeToString())
     except DecodeError:
         raise MalformedBatch("it is pprof, but cut off or damaged") from None
 
@@ -46,27 +49,37 @@ class _Converter:
         self._source, self._source_strings = source, source.string_table[:]
         self._batch = Current()
         self._strings = Numbering(b"")
-        self._stacks: Numbering[tuple[int, ...]] = Numbering(())
+        self._stacks: Numbering[bytes] = Numbering(b"")
         self._attributes: Numbering[tuple[bytes, _Value, bytes]] = Numbering((b"", b"", b""))
 
-    def convert(self) -> Any:
+    def convert(self, names_service: bool) -> Any:
         dictionary = self._batch.dictionary
         for table in ("mapping", "location", "function", "link", "attribute"):
             getattr(dictionary, f"{table}_table").add()
         self._add_functions(dictionary.function_table)
         self._add_mappings(dictionary.mapping_table)
         self._add_locations(dictionary.location_table)
-        scope = self._batch.resource_profiles.add().scope_profiles.add()
+        resource = self._batch.resource_profiles.add(resource={})
+        scope = resource.scope_profiles.add()
         self._describe_columns(scope.scope.attributes)
         self._add_profiles(scope.profiles)
+        if names_service and (program := self._program()):
+            resource.resource.attributes.add(key=_SERVICE, value=_any_value(program))
         for stack in self._stacks:
-            dictionary.stack_table.add(location_indices=stack)
+            dictionary.stack_table.add(location_indices=numbers(stack))
         for key, value, unit in list(self._attributes)[1:]:
             dictionary.attribute_table.add(
                 key_strindex=self._strings[key], value=_any_value(value), unit_strindex=self._strings[unit]
             )
         dictionary.string_table.extend(self._strings)
         return self._batch
+
+    def _program(self) -> bytes:
+        """The first mapping's, unless labels say whose each sample is, as in a profile of a whole host."""
+        if not self._source.mapping or any(key in _PROCESS_KEYS for key, _, _ in self._attributes):
+            return b""
+        path = self._text(self._source.mapping[0].filename).removesuffix(b" (deleted)")
+        return b"" if path.startswith(b"[") else posixpath.basename(path)
 
     def _text(self, index: int) -> bytes:
         return self._source_strings[index] if 0 < index < len(self._source_strings) else b""
@@ -114,8 +127,8 @@ class _Converter:
     def _add_locations(self, table: Any) -> None:
         source = self._source
         mappings, functions = _positions(source.mapping, "mappings"), _positions(source.function, "functions")
-        in_kernel = {mapping.id for mapping in source.mapping if _KERNEL.match(self._text(mapping.filename))}
-        without_id = {mapping.id: mapping for mapping in source.mapping if not self._text(mapping.build_id)}
+        by_id = {mapping.id: mapping for mapping in source.mapping}
+        in_kernel = {key for key, one in by_id.items() if is_kernel_path(self._text(one.filename).decode("latin-1"))}
         for location in source.location:
             added = table.add(mapping_index=mappings.get(location.mapping_id, 0), address=location.address)
             lines = [(functions.get(line.function_id, 0), line) for line in location.line]
@@ -125,18 +138,20 @@ class _Converter:
                 for index, line in lines:
                     added.lines.add(function_index=index, line=line.line, column=line.column)
             is_kernel = location.mapping_id in in_kernel  # its address is no ELF address
-            kind = b"kernel" if is_kernel else self._frame_type(location, called, without_id.get(location.mapping_id))
+            kind = b"kernel" if is_kernel else self._frame_type(location, called, by_id.get(location.mapping_id))
             added.attribute_indices.extend(self._given({_FRAME_TYPE: kind, pprof_header.IS_FOLDED: location.is_folded}))
 
-    def _frame_type(self, location: Any, functions: list[Any], mapping_without_id: Any) -> bytes:
+    def _frame_type(self, location: Any, functions: list[Any], mapping: Any) -> bytes:
         """Nothing where the mapping's build id is enough to show that the frame is ours to name."""
         is_go = bool(functions) and self._text(functions[0].filename).endswith((b".go", b".s", b"<autogenerated>"))
+        # Go's runtime sets this flag alone. It hides wrappers, so its names must not be taken for the eBPF profiler's.
+        is_go = is_go and not (mapping is not None and mapping.has_functions and not mapping.has_filenames)
         if is_go and len(functions) == 1 and not functions[0].start_line:
             return b"go"  # the eBPF profiler names Go frames without start lines; as Go frames they get a better answer
-        if mapping_without_id is None or not 0 < location.address < _KERNEL_HALF:
+        if mapping is None or self._text(mapping.build_id) or not 0 < location.address < _KERNEL_HALF:
             return b""
         # Profilers of other runtimes make up addresses for their named frames, but no range that holds them.
-        is_mapped = mapping_without_id.memory_start <= location.address < mapping_without_id.memory_limit
+        is_mapped = mapping.memory_start <= location.address < mapping.memory_limit
         if is_mapped or not any(map(self._has_name, functions)):
             return b"go" if is_go else b"native"
         return b""
@@ -161,7 +176,7 @@ class _Converter:
         for sample in source.sample:
             if len(sample.value) != len(profiles):
                 raise MalformedBatch("it is pprof, but a sample lacks a value for each sample type")
-            stack = self._stacks[tuple(locations.get(one, 0) for one in sample.location_id)]
+            stack = self._stacks[packed(locations.get(one, 0) for one in sample.location_id)]
             labels = self._labels(sample)
             for profile, value in zip(profiles, sample.value, strict=True):
                 if value:

@@ -23,6 +23,24 @@ class Format(StrEnum):
         return self not in (Format.OTLP, Format.OTLP_JSON)
 
 
+class Names(StrEnum):
+    FULL = "full"
+    SHORT = "short"
+
+
+_SUFFIXES = {
+    Format.HTML: (".html", ".htm"),
+    Format.FOLDED: (".folded", ".collapsed"),
+    Format.PPROF: (".pprof", ".pprof.gz", ".pgo", ".pb.gz"),
+    Format.OTLP_JSON: (".json", ".jsonl"),
+}
+
+
+def format_of(output: str) -> Format:
+    """The one that a file's suffix stands for."""
+    return next((kind for kind, suffixes in _SUFFIXES.items() if output.lower().endswith(suffixes)), Format.OTLP)
+
+
 def parse_time(flag: str, text: str) -> datetime:
     """RFC 3339, in UTC unless it says otherwise, or an age such as `1h30m`."""
     try:

@@ -1,16 +1,44 @@
 """The output file, which appears whole or not at all."""
 
 import os
+import re
 import secrets
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeline.terminal import Failure, UsageError, printable
 
 STANDARD_STREAM = "-"
+_SYMBOL_LIST = re.compile(r"perf-\d+\.map|kallsyms")
+
+
+def status_of(path: str, standard_stream: int = 0) -> os.stat_result:
+    return os.stat(standard_stream if path == STANDARD_STREAM else path)
+
+
+def refuse_to_overwrite(output: str, inputs: Iterable[str], flag: str = "--output") -> None:
+    """An input or a symbol file. It compares the files themselves, so links and redirections are seen through."""
+    try:
+        written = status_of(output, standard_stream=1)
+    except OSError:
+        return
+    if not stat.S_ISREG(written.st_mode):
+        return
+    for path in inputs:
+        with suppress(OSError):
+            if os.path.samestat(written, status_of(path)):
+                raise UsageError(f"the output would overwrite the input {printable(path)}. Choose another {flag}")
+    if not _is_stream(output) and _is_symbol_file(output):
+        raise UsageError(f"{printable(output)} is a program or a symbol file, and is kept. Choose another {flag}")
+
+
+def _is_symbol_file(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4) == b"\x7fELF" or bool(_SYMBOL_LIST.fullmatch(os.path.basename(os.path.realpath(path))))
+    return False
 
 
 @contextmanager

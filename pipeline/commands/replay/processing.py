@@ -1,12 +1,14 @@
 """What is done to each record: unpack it, filter it, name its frames, and encode or merge it."""
 
 import logging
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.commands.replay.binaries import identify_binaries
+from pipeline.commands.replay.counting import SampleCounts
 from pipeline.commands.replay.inputs.pieces import Damage, Job, Piece
 from pipeline.commands.replay.inputs.unpacking import unpack
 from pipeline.commands.replay.options import Format
@@ -19,8 +21,10 @@ from stages.formats.merged import Merged
 from stages.formats.otlp_json import to_json
 from stages.limits import DEFAULT_LIMITS, Limits
 from stages.samples.build_ids import with_build_ids
+from stages.samples.dating import with_time
 from stages.samples.filtering import Filter, keep_samples
 from symbolizer.executables import ExecutableId
+from symbolizer.pool.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +37,7 @@ class Task:
     limits: Limits = DEFAULT_LIMITS
     binaries: tuple[Path, ...] = ()
     compares: bool = False
+    publishes: bool = False
 
 
 @dataclass(slots=True)
@@ -40,6 +45,8 @@ class Result:
     """What became of one job."""
 
     encoded: list[bytes] = field(default_factory=list)
+    to_publish: list[Piece] = field(default_factory=list)
+    notes: list[tuple[str, str]] = field(default_factory=list)  # each with its source
     damage: list[Damage] = field(default_factory=list)
     batches: int = 0
     filtered_out: int = 0
@@ -49,57 +56,36 @@ class Result:
 @dataclass(frozen=True)
 class Summary:
     reports: list[ExecutableReport]
+    counts: SampleCounts
     merged: Merged
     base: Merged
 
 
-def batches_of(job: Job, task: Task, binaries: Mapping[bytes, ExecutableId], result: Result) -> Iterator[Piece]:
-    """The job's wanted batches as OTLP protobuf. The rest is counted in `result`."""
-    for stored in job:
-        for piece in [stored] if isinstance(stored, Damage) else unpack(stored, task.limits):
-            if isinstance(piece, Damage):
-                result.damage.append(piece)
-                continue
-            try:
-                data, used = with_build_ids(piece.data, binaries) if binaries else (piece.data, set())
-                kept = keep_samples(data, task.wanted) if task.wanted else data
-            except MalformedBatch as error:
-                result.damage.append(piece.damaged(str(error)))
-                continue
-            result.used_binaries |= used
-            if kept is None:
-                result.filtered_out += 1
-            else:
-                yield piece._replace(data=kept)
-
-
-@asynccontextmanager
-async def open_rewriter(
-    config: SymbolizerConfig, limits: Limits, kind: type[Rewriter] = Rewriter
-) -> AsyncIterator[Rewriter]:
-    async with open_pool(config) as pool:
-        yield kind(
+class Worker:
+    def __init__(self, task: Task, pool: Pool, binaries: Mapping[bytes, ExecutableId]) -> None:
+        self._task, self._binaries, config = task, binaries, task.symbolizer
+        self.rewriter = Rewriter(
             pool,
             max_wait=None,
             names=config.names,
             placeholders=config.placeholders,
             kernel_frames=config.kernel_frames,
-            limits=limits,
+            limits=task.limits,
         )
-
-
-class Worker:
-    def __init__(self, task: Task, rewriter: Rewriter, binaries: Mapping[bytes, ExecutableId]) -> None:
-        self._task, self._rewriter, self._binaries = task, rewriter, binaries
+        self._counts = SampleCounts()
         self._merged = Merged(with_labels=task.format is Format.PPROF and not task.compares)
         self._base = Merged(with_labels=False)
 
     async def process(self, job: Job) -> Result:
         result = Result()
-        for piece in batches_of(job, self._task, self._binaries, result):
+        for piece in self._unpacked(job, result):
             try:
-                result.encoded += self._encode(await self._rewriter.rewrite(piece.data), piece.is_base)
-                result.batches += 1
+                if named := await self._named(piece, result):
+                    self._keep(named, result)
+                    self._counts.add(named.data)
+                    result.batches += not self._task.publishes  # one is published only once it is acknowledged
+                else:
+                    result.filtered_out += 1
             except MalformedBatch as error:
                 result.damage.append(piece.damaged(str(error)))
             except Exception as error:  # our bug, which must not cost the rest of a long input
@@ -108,19 +94,46 @@ class Worker:
         return result
 
     def summary(self) -> Summary:
-        return Summary(self._rewriter.report(), self._merged, self._base)
+        return Summary(self.rewriter.report(), self._counts, self._merged, self._base)
 
-    def _encode(self, message: bytes, is_base: bool) -> list[bytes]:
-        if self._task.format is Format.OTLP:
-            return [len(message).to_bytes(4), message]
-        if self._task.format is Format.OTLP_JSON:
-            return [to_json(message), b"\n"]
-        (self._base if is_base else self._merged).add(message, self._task.limits)
-        return []
+    def _unpacked(self, job: Job, result: Result) -> Iterator[Piece]:
+        # In a merged format, a service would become a root frame or a label that the pprof input did not have.
+        names_service = not self._task.format.is_merged or bool(self._task.wanted.services)
+        for stored in job:
+            for piece in [stored] if isinstance(stored, Damage) else unpack(stored, self._task.limits, names_service):
+                if isinstance(piece, Damage):
+                    result.damage.append(piece)
+                else:
+                    result.notes += ((piece.source, note) for note in piece.notes)
+                    yield piece
+
+    async def _named(self, piece: Piece, result: Result) -> Piece | None:
+        """None when the filters leave nothing of it. Raises MalformedBatch."""
+        task, data = self._task, piece.data
+        # Stored OTLP keeps its bytes, unless it goes to a backend.
+        if (piece.was_pprof or task.publishes) and (dated := with_time(data, piece.file_time or time.time_ns())):
+            data = dated
+            given = "its file's time" if piece.file_time else "the time at which it was read"
+            result.notes.append((piece.source, f"the profile has no time, so it was given {given}"))
+        if self._binaries:
+            data, used = with_build_ids(data, self._binaries)
+            result.used_binaries |= used
+        kept = keep_samples(data, task.wanted) if task.wanted else data
+        return None if kept is None else piece._replace(data=await self.rewriter.rewrite(kept))
+
+    def _keep(self, piece: Piece, result: Result) -> None:
+        if self._task.publishes:
+            result.to_publish.append(piece)
+        elif self._task.format is Format.OTLP:
+            result.encoded += len(piece.data).to_bytes(4), piece.data
+        elif self._task.format is Format.OTLP_JSON:
+            result.encoded += to_json(piece.data), b"\n"
+        else:
+            (self._base if piece.is_base else self._merged).add(piece.data, self._task.limits)
 
 
 @asynccontextmanager
 async def open_worker(task: Task) -> AsyncIterator[Worker]:
     binaries = await identify_binaries(task.binaries)
-    async with open_rewriter(task.symbolizer, task.limits) as rewriter:
-        yield Worker(task, rewriter, binaries)
+    async with open_pool(task.symbolizer) as pool:
+        yield Worker(task, pool, binaries)

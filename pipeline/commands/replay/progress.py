@@ -17,6 +17,7 @@ class Progress(progress.Progress):
     def __init__(self, total_bytes: int | None) -> None:
         self.batches = self.filtered_out = self.problems = 0
         self.used_binaries: set[bytes] = set()
+        self._sources_by_note: dict[str, dict[str, None]] = {}
         columns = "{task.description}", progress.BarColumn(), progress.DownloadColumn(), progress.TimeElapsedColumn()
         super().__init__(
             *columns, console=Console(stderr=True, soft_wrap=True), transient=True, disable=not sys.stderr.isatty()
@@ -30,8 +31,17 @@ class Progress(progress.Progress):
         self.batches += result.batches
         self.filtered_out += result.filtered_out
         self.used_binaries |= result.used_binaries
+        for source, note in result.notes:
+            self._sources_by_note.setdefault(note, {})[source] = None
         for damage in result.damage:
             self.problems += 1
             if self.problems <= _MOST_PROBLEMS_SHOWN:
                 say(f"error: {damage}")
         self.update(self._task, description=count_of(self.batches, "batch", "batches"))
+
+    def notes(self) -> list[str]:
+        """One sentence for all the files that it is true of."""
+        found = []
+        for note, (first, *others) in self._sources_by_note.items():
+            found.append(f"{first}{f' (and {len(others):,} more)' * bool(others)}: {note}.")
+        return found

@@ -55,10 +55,15 @@ def test_each_spelling_is_read(document):
     assert read(document) == BATCH
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-def test_each_encoding_is_read(encoding):
+def test_a_byte_order_mark_and_crlf_are_read():
     text = json.dumps(with_hex_ids(BATCH), indent="\t", ensure_ascii=False).replace("\n", "\r\n")
-    assert read(f"\r\n{text}\r\n".encode(encoding)) == BATCH
+    assert read(f"\r\n{text}\r\n".encode("utf-8-sig")) == BATCH
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_is_told_to_be_utf_8(encoding):
+    with pytest.raises(MalformedBatch, match="UTF-8"):
+        read(json.dumps(with_hex_ids(BATCH)).encode(encoding))
 
 
 def test_the_names_of_1_8_are_not_silently_dropped():

@@ -10,8 +10,8 @@ from pathlib import Path
 from pipeline.commands.replay.inputs.framing import cut
 from pipeline.commands.replay.inputs.pieces import JOB_BYTES, JOB_PIECES, Damage, Job, Piece
 from pipeline.commands.replay.inputs.stream import CHUNK_BYTES
-from pipeline.commands.replay.output import STANDARD_STREAM
-from pipeline.terminal import Failure, UsageError, printable
+from pipeline.commands.replay.output import STANDARD_STREAM, status_of
+from pipeline.terminal import Failure, printable
 from symbolizer.common.threads import TRANSFERS, in_thread
 
 _ROTATED_BY_COLLECTOR = re.compile(r"-(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{3})(?:-size|-time)?")
@@ -56,28 +56,34 @@ def _below(directory: str) -> Iterator[str]:
             yield entry.path
 
 
-def refuse_to_overwrite(output: str, inputs: Iterable[str]) -> None:
-    """Compares the files themselves, so links and redirections are seen through."""
-    try:
-        written = os.stat(1 if output == STANDARD_STREAM else output)
-    except OSError:
-        return
-    for path in inputs if stat.S_ISREG(written.st_mode) else ():
-        with suppress(OSError):
-            if os.path.samestat(written, os.stat(0 if path == STANDARD_STREAM else path)):
-                raise UsageError(f"the output would overwrite the input {printable(path)}. Choose another --output")
+def unseen(paths: Iterable[str], seen: set[object]) -> list[str]:
+    """Without the files that were named before, by any path: their samples would count twice."""
+    kept = []
+    for path in paths:
+        with suppress(OSError):  # reading it will say what is wrong
+            status = status_of(path)
+            if (identity := (status.st_dev, status.st_ino)) in seen:
+                continue
+            seen.add(identity)
+        kept.append(path)
+    return kept
 
 
-def read_file(name: str, path: str | Path, on_read: OnRead) -> Iterator[Piece | Damage]:
+def read_file(name: str, path: str | Path, on_read: OnRead, is_copy: bool = False) -> Iterator[Piece | Damage]:
+    """The time of a copy says nothing of its profiles."""
+
     def chunks() -> Iterator[bytes]:
+        while chunk := file.read(CHUNK_BYTES):
+            on_read(len(chunk))
+            yield chunk
+
+    try:
         # Unbuffered, since a thread that holds a buffer's lock aborts the interpreter at exit.
         with open(os.dup(0) if path == STANDARD_STREAM else path, "rb", buffering=0) as file:
-            while chunk := file.read(CHUNK_BYTES):
-                on_read(len(chunk))
-                yield chunk
-
-    try:
-        yield from cut(name, chunks())
+            status = os.fstat(file.fileno())
+            time = max(status.st_mtime_ns, 0) if stat.S_ISREG(status.st_mode) and not is_copy else 0
+            for piece in cut(name, chunks()):
+                yield piece._replace(file_time=time) if isinstance(piece, Piece) else piece
     except OSError as error:
         yield Damage(name, "", f"cannot read it: {error.strerror}")
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
-from pipeline.commands.replay.inputs.files import OnRead, in_jobs, list_files, read_file
+from pipeline.commands.replay.inputs.files import OnRead, in_jobs, list_files, read_file, unseen
 from pipeline.commands.replay.inputs.pieces import Job, Piece
 from pipeline.commands.replay.inputs.topics import TopicRange, topic_input
 from pipeline.commands.replay.output import STANDARD_STREAM
@@ -20,25 +20,35 @@ class Input(Protocol):
     def jobs(self, on_read: OnRead) -> AsyncGenerator[Job, None]: ...
 
 
-def find_inputs(names: Sequence[str], config: Config, topic_range: TopicRange) -> list[Input]:
-    """One for each name. Finds every mistake that it can before any work is done."""
-    if names.count(STANDARD_STREAM) > 1:
+def find_inputs(
+    names: Sequence[str], base: Sequence[str], config: Config, topic_range: TopicRange
+) -> tuple[list[Input], list[Input]]:
+    """Those of each side of a comparison. Finds every mistake that it can before any work is done."""
+    if [*names, *base].count(STANDARD_STREAM) > 1:
         raise UsageError("standard input (-) can be read only once")
-    if topic_range != TopicRange() and not any(name.startswith("kafka:") for name in names):
+    if topic_range != TopicRange() and not any(name.startswith("kafka:") for name in (*names, *base)):
         raise UsageError(
             "--from, --to, --partition and --header are for a kafka:// input. "
             "Samples are chosen by --since, --until and --attribute"
         )
+    return _one_side(names, config, topic_range), _one_side(base, config, topic_range)
+
+
+def _one_side(names: Sequence[str], config: Config, topic_range: TopicRange) -> list[Input]:
+    """A file, an object or a topic that is named twice is read once."""
     inputs: list[Input] = []
-    for name in names:
+    seen: set[object] = set()
+    for name in dict.fromkeys(names):
         if name.startswith("kafka:"):
-            inputs.append(topic_input(name, config, topic_range))
+            if (topic := topic_input(name, config, topic_range)) not in inputs:
+                inputs.append(topic)
         elif re.match(r"(?!file:)[a-z0-9]+://", name):
             from pipeline.commands.replay.inputs.prefixes import StorePrefix
 
-            inputs.append(StorePrefix(name, config))
+            inputs.append(StorePrefix(name, config, seen))
         else:
-            inputs.append(LocalFiles(list_files(unquote(urlsplit(name).path) if name.startswith("file://") else name)))
+            path = unquote(urlsplit(name).path) if name.startswith("file://") else name
+            inputs.append(LocalFiles(unseen(list_files(path), seen)))
     return inputs
 
 

@@ -1,7 +1,5 @@
 """Finds the records of a stored file by its content, and the next record after a damaged one."""
 
-import codecs
-import json
 import re
 from collections import deque
 from collections.abc import Container, Iterator
@@ -23,11 +21,12 @@ _RECORD_START_BYTES = 8
 _EMPTY_RECORD = bytes(4)
 _OTLP_TAGS = frozenset(number << 3 | LEN for number in (1, 2))
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
+_JSON_START = re.compile(rb'\xef\xbb\xbf|[\[{\s]+"\w+"\s*:')
 # Neither can occur inside a JSON string, so documents are found whatever their layout, and after a cut-off one.
 _TOP_KEY = rb'\{\s{0,200}"(?:resource_?(?i:profiles|spans|logs|metrics)|dictionary)"\s{0,9}:'
 _DOCUMENT_START = re.compile(_TOP_KEY + rb"|\{(?<=\}\n\{)|\{(?<=\}\r\n\{)")
 _DOCUMENT_START_BYTES = 256
-_NOT_PROFILES = "it is cut off, damaged, too large, or not OTLP profiles or pprof"
+_NOT_PROFILES = "it is cut off, damaged, too large, JSON that is not saved as UTF-8, or not OTLP profiles or pprof"
 
 
 def cut(source: str, chunks: Iterator[bytes]) -> Iterator[Piece | Damage]:
@@ -47,15 +46,7 @@ def cut(source: str, chunks: Iterator[bytes]) -> Iterator[Piece | Damage]:
 
 def is_json(data: bytes) -> bool:
     """A line feed is also protobuf's first tag, but protobuf soon has control characters too."""
-    return _text_encoding(data[:_HEAD_BYTES]) is not None
-
-
-def _text_encoding(head: bytes) -> str | None:
-    encoding = json.detect_encoding(head)
-    text = head.decode(encoding, "replace").lstrip("\ufeff \t\r\n")
-    if encoding == "utf-8":
-        return encoding if head and (re.match(r'[\[{\s]+"\w+"\s*:', text) or not _CONTROL.search(head)) else None
-    return encoding if encoding in ("utf-8-sig", "utf-16", "utf-32") or re.match(r'[\[{\s]+"', text) else None
+    return bool(data) and bool(_JSON_START.match(data, 0, _HEAD_BYTES) or not _CONTROL.search(data, 0, _HEAD_BYTES))
 
 
 class _Framer:
@@ -68,12 +59,12 @@ class _Framer:
             yield Damage(self._source, "", advice)
         elif _RECORD_START.match(head.removeprefix(_EMPTY_RECORD)):
             yield from self._records()
-        elif encoding := _text_encoding(head):
-            yield from self._documents(encoding)
+        elif is_json(head):
+            yield from self._documents()
         elif size := self._message_size():
             yield Piece(self._source, "", self._stream.read(size))
         elif self._stream.find(re.compile(rb"\n" + _TOP_KEY), 0, 16 * CHUNK_BYTES):  # its first line is damaged
-            yield from self._documents("utf-8")
+            yield from self._documents()
         else:
             yield from self._records()
 
@@ -147,10 +138,8 @@ class _Framer:
             return end - start > _DOCUMENT_START_BYTES and self._walk_fields(start, end, _OTLP_TAGS) == end
         return bool(compression_of(payload) or re.match(_TOP_KEY, payload))
 
-    def _documents(self, encoding: str) -> Iterator[Piece | Damage]:
+    def _documents(self) -> Iterator[Piece | Damage]:
         stream, line = self._stream, 1
-        if not encoding.startswith("utf-8"):
-            stream = Stream(text.encode() for text in codecs.iterdecode(stream.rest(), encoding, "replace"))
         while stream.has(1):
             position, first_line, is_whole = f"line {line}", line, True
             while (size := _distance_to_document(stream)) is None:

@@ -16,6 +16,9 @@ class Piece(NamedTuple):
     headers: Headers = ()
     origin: Origin | None = None
     is_base: bool = False  # it belongs to what the inputs are compared with
+    file_time: int = 0  # when its file was last written, in Unix nanoseconds, if it has a file
+    was_pprof: bool = False
+    notes: tuple[str, ...] = ()  # what the user should know of its file, in clauses such as "it has no time"
 
     def damaged(self, problem: str) -> "Damage":
         return Damage(self.source, self.position, problem)

@@ -18,8 +18,9 @@ from symbolizer.store.settings import parse_url
 class StorePrefix:
     """One object, or all below a prefix. Each is downloaded before it is read, so slow naming times nothing out."""
 
-    def __init__(self, url: str, config: Config) -> None:
-        self._url = url.rstrip("/")
+    def __init__(self, url: str, config: Config, seen: set[object]) -> None:
+        """The objects in `seen` are skipped, and those that are read are added to it."""
+        self._url, self._seen = url.rstrip("/"), seen
         parts = urlsplit(self._url)
         root = f"{parts.scheme}://{parts.netloc}"
         # A symbol store in the same bucket lends its endpoint and credentials.
@@ -37,11 +38,14 @@ class StorePrefix:
             copy = Path(directory, "object")
             for key in sorted(keys, key=oldest_first):
                 name = f"{store.url}/{key}"
+                if (identity := f"{unquote(store.url)}/{key}") in self._seen:
+                    continue
+                self._seen.add(identity)
                 try:
                     problem = "" if await store.download(key, copy) else "it was deleted before it could be read"
                 except (SourceUnavailable, OSError) as error:
                     problem = f"cannot download it: {error}"
-                pieces = iter([Damage(name, "", problem)]) if problem else read_file(name, copy, on_read)
+                pieces = iter([Damage(name, "", problem)]) if problem else read_file(name, copy, on_read, is_copy=True)
                 async for job in in_jobs(pieces):
                     yield job
 

@@ -1,6 +1,7 @@
 """The command as people run it, on the demo capture."""
 
 import gzip
+import json
 import os
 import pty
 import signal
@@ -13,9 +14,8 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from examples.demo_capture import PROFILES, batches
 from examples.kafka_cluster import eventually
-from pipeline.commands.replay.inputs.files import refuse_to_overwrite
 from pipeline.commands.replay.options import parse_bound, parse_time
-from pipeline.commands.replay.output import open_output
+from pipeline.commands.replay.output import open_output, refuse_to_overwrite
 from pipeline.terminal import UsageError
 from stages.formats.pprof_reader import from_pprof
 from tests.support.batches import frames_of, nest
@@ -73,7 +73,9 @@ def test_damage_is_reported_and_the_rest_is_written_in_order(replay, tmp_path, d
     assert batches(tmp_path / "out") == named * 20 + named[::-1]
     assert f"in/p-2026-01-02T15-04-05.000-size.json, record 161 at byte {len(long)}: it is cut off" in said
     assert "1 part of the input" in said
-    assert f"{304 * 21:,}" in next(line for line in said.splitlines() if line.startswith("router"))
+    assert f" {21 * len(timestamps(demo_batches)):,} " in next(
+        line for line in said.splitlines() if line[:5] == "Total"
+    )
 
 
 def test_workers_merge_every_sample(replay, tmp_path, demo_batches):
@@ -90,7 +92,62 @@ def test_filters(replay, tmp_path, demo_batches):
     said = replay(PROFILES, "--executable", "rout*", *flags, "--output", "out").stderr
     assert sorted(timestamps(batches(tmp_path / "out"))) == [time for time in times if since <= time // 10**9 < until]
     assert "thumbnailer" not in said  # its symbols were never asked for
-    assert "No sample of 8 batches passed" in replay(PROFILES, "--service", "none", "--output", "out").stderr
+
+
+@pytest.mark.parametrize("output", ["out", "out.html", "out.pprof"])
+def test_a_run_without_samples_fails_and_leaves_the_earlier_output(replay, tmp_path, output):
+    (tmp_path / output).write_text("earlier")
+    (tmp_path / "empty").touch()
+    (tmp_path / "hollow").write_bytes(framed([b""]))
+    assert "the input has no samples" in replay("empty", "hollow", "--output", output, status=1).stderr
+    assert "passed the filters" in replay(PROFILES, "--service", "none", "--output", output, status=1).stderr
+    assert (tmp_path / output).read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "start"),
+    [
+        ("a.HTML", [], b"<!"),
+        ("a.pprof", [], b"\x1f\x8b"),
+        ("a.folded", [], b"f 3"),
+        ("a.json", [], b"{"),
+        ("a.html", ["--format", "otlp"], b"\0"),
+    ],
+)
+def test_the_suffix_chooses_the_format(replay, tmp_path, name, flags, start):
+    (tmp_path / "in").write_bytes(typed("samples", values=[3]))
+    replay("in", "--output", name, *flags)
+    assert (tmp_path / name).read_bytes().startswith(start)
+
+
+def test_a_file_that_is_named_twice_counts_once(replay, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("a", "equal"):
+        (tmp_path / "in" / name).write_bytes(typed("samples", values=[3]))
+    (tmp_path / "link").symlink_to("in/a")
+    assert replay("in/a", "in", "link", "./in/a", "--format", "folded", "--output", "-").stdout == "f 6\n"
+
+
+def test_the_report_counts_the_samples_that_the_folded_stacks_show(replay, tmp_path):
+    said = replay(PROFILES, "--output", "out.folded", "--report", "report.json", "--workers", 2).stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    stacks = [line.rsplit(" ", 1) for line in (tmp_path / "out.folded").read_text().splitlines()]
+    assert report["samples"] == sum(int(weight) for _, weight in stacks)
+    rows = {row["file_name"]: row for row in report["executables"]}
+    for name, row in rows.items():
+        frames = [(stack.split(";"), int(weight)) for stack, weight in stacks]
+        assert row["unnamed_samples"] == sum(weight for stack, weight in frames if f"[{name}]" in stack), name
+        assert row["unnamed_leaf_samples"] == sum(weight for stack, weight in frames if f"[{name}]" == stack[-1])
+    assert (rows["libc.so.6"]["reason"], rows["vmlinux"]["samples"] > 0) == ("not_found", True)
+    assert f"{rows['libc.so.6']['unnamed_samples'] / report['samples']:.1%}" in said
+
+
+def test_names_may_be_short(replay):
+    full, short = (
+        replay(PROFILES, "--names", style, "--executable", "router", "--format", "folded", "--output", "-").stdout
+        for style in ("full", "short")
+    )
+    assert "std::vector<" in full and "std::vector<" not in short and "std::vector::" in short
 
 
 def test_folded_stacks_hold_one_sample_type_and_name_the_others(replay, tmp_path):
@@ -205,6 +262,13 @@ def test_an_input_is_never_overwritten(replay, tmp_path):
             refuse_to_overwrite(str(tmp_path / make_link.__name__), [str(stored)])
 
 
+@pytest.mark.parametrize("flags", [["--output", "app"], ["--output", "out", "--report", "app"]])
+def test_a_symbol_file_is_never_overwritten(replay, tmp_path, flags):
+    (tmp_path / "app").write_bytes(b"\x7fELF and the rest")
+    assert "app is a program or a symbol file" in replay(PROFILES, *flags, status=2).stderr
+    assert (tmp_path / "app").read_bytes() == b"\x7fELF and the rest"
+
+
 def test_a_terminal_shows_progress(symbol_flags, tmp_path):
     ours, theirs = pty.openpty()
     command = [*COMMAND, "replay", PROFILES, *symbol_flags, "--output", tmp_path / "out"]
@@ -228,6 +292,8 @@ def test_a_terminal_shows_progress(symbol_flags, tmp_path):
         ("in --output out --header a=secret", 2, "for a kafka:// input"),
         ("in --output out --attribute secret", 2, "--attribute takes a name, then ="),
         ("in --output out --base in", 2, "--format html, folded or pprof"),
+        ("in --output out --report ./out", 2, "--report needs a file of its own"),
+        ("in --output out --report in", 2, "would overwrite the input in"),
         ("in --output out --no-normalize", 2, "needs --base"),
         ("in --output out --base in --format html --binary in", 2, "wrong names"),
         ("- --output out --base - --format html", 2, "only once"),
@@ -269,4 +335,5 @@ def test_a_record_over_a_limit_is_reported_and_the_rest_are_written(replay, tmp_
 @pytest.mark.parametrize("kernel_frames", [True, False])
 def test_the_config_decides_whether_kernel_frames_are_looked_up(replay, tmp_path, kernel_frames):
     (tmp_path / "config").write_text(f"symbolizer: {{kernel_frames: {kernel_frames}}}")
-    assert ("vmlinux" in replay(PROFILES, "--config", "config", "--output", "out").stderr) == kernel_frames
+    rows = json.loads(replay(PROFILES, "--config", "config", "--output", "out", "--report", "-").stdout)["executables"]
+    assert [bool(row["answers"]) for row in rows if row["file_name"] == "vmlinux"] == [kernel_frames]

@@ -1,6 +1,7 @@
 """pprof in and out, mappings without a build id, and the formats that must be converted first."""
 
 import gzip
+import json
 import os
 import re
 import shutil
@@ -51,7 +52,7 @@ def with_every_field(default):
         function=[{"id": 1, "name": s["f"], "system_name": s["_Z1f"], "filename": s["f.c"], "start_line": 2}],
         drop_frames=s["malloc|free"],
         keep_frames=s["free"],
-        time_nanos=10**18 if default else 0,
+        time_nanos=10**18,
         duration_nanos=30 * 10**9,
         period_type={"type": s["space"], "unit": s["bytes"]},
         period=524288,
@@ -77,6 +78,18 @@ def test_pprof_to_pprof_keeps_all_that_pprof_defines(replay, tmp_path, default, 
     assert after == (re.sub(r".*unused\.so.*\n", "", before) if flags else before)
     written = Pprof.FromString(gzip.decompress((tmp_path / "out").read_bytes()))
     assert [written.string_table[at] for at in (written.drop_frames, written.keep_frames)] == [b"malloc|free", b"free"]
+
+
+def test_a_pprof_without_a_time_gets_its_files_and_a_service_from_its_program(replay, tmp_path):
+    profile = Pprof.FromString(with_every_field(""))
+    profile.time_nanos = 0
+    (tmp_path / "in").write_bytes(profile.SerializeToString())
+    os.utime(tmp_path / "in", (1_700_000_000, 1_700_000_000))
+    result = replay("in", "--format", "otlp-json", "--output", "-")
+    assert "in: the profile has no time, so it was given its file's time." in result.stderr
+    [resource] = json.loads(result.stdout)["resourceProfiles"]
+    assert resource["resource"]["attributes"] == [{"key": "service.name", "value": {"stringValue": "main"}}]
+    assert {one["timeUnixNano"] for one in resource["scopeProfiles"][0]["profiles"]} == {str(17 * 10**17)}
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,6 @@ FORMS = {
     "pretty without indentation": "\n".join(json.dumps(document, indent=0) for document in DOCUMENTS).encode(),
     "an array": json.dumps(DOCUMENTS, indent=1).encode(),
     "an unknown key first": "\n".join(json.dumps({"a": {"b": "}\n{"}} | each) for each in DOCUMENTS).encode(),
-    **{name: PRETTY.replace("\n", "\r\n").encode(name) for name in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")},
 }
 WRAPPINGS = {
     "plain": bytes,
@@ -77,6 +76,13 @@ def test_a_length_that_looks_like_a_byte_order_mark_is_a_length():
     message = BATCHES[0] + encode_field(1, LEN, encode_field(3, LEN, b"x" * (0xFEFF - len(BATCHES[0]) - 8)))
     assert framed([message]).startswith("".encode("utf-32")[::-1])
     assert read(framed([message])) == ([message], [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+def test_json_in_another_encoding_is_told_to_be_utf_8(encoding):
+    for text in (PRETTY, LINES[0].decode()):
+        batches, [complaint] = read(text.encode(encoding))
+        assert (batches, "UTF-8" in complaint) == ([], True)
 
 
 def test_fields_of_a_later_revision_pass():

@@ -58,7 +58,7 @@ def test_every_stored_form_gives_the_same_names(replay, tmp_path, monkeypatch, d
 
     ours = {
         "bare": lambda message: zstandard.compress(message),
-        "base64": lambda message: json_format.MessageToJson(ProfilesData.FromString(message)).encode("utf-16"),
+        "base64": lambda message: json_format.MessageToJson(ProfilesData.FromString(message)).encode("utf-8-sig"),
     }
     for name, encode in ours.items():
         (tmp_path / name).mkdir()

@@ -99,7 +99,7 @@ def test_a_prefix_and_an_object_in_s3(replay, tmp_path, demo_batches, named):
         environment = os.environ | s3.environment
         replay(s3.url("archive/day/"), s3.url("archive/day/9"), "--output", "out", env=environment)
         assert "there are no objects at" in replay(s3.url("none"), "--output", "out", env=environment, status=1).stderr
-    assert batches(tmp_path / "out") == named + named[:4]
+    assert batches(tmp_path / "out") == named  # the object that is named twice counts once
 
 
 def test_a_dead_letter_that_is_still_over_a_limit_is_reported_and_not_published(

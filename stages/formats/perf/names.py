@@ -1,0 +1,21 @@
+"""What perf calls the mappings that are no ordinary file. The names last through OTLP and pprof."""
+
+import re
+
+KERNEL = "[kernel.kallsyms]"  # followed by the symbol at which the mapping starts, such as `_text`
+OTHER_KERNEL_CODE = "[kernel]"
+VDSO = "[vdso]"
+JIT_MAP = re.compile(r"/tmp/perf-\d+\.map")
+# A mapping's attribute: its path stood for several files during the recording, so it does not tell which one ran.
+HAS_REUSED_PATH = "symbolizer.mapping.has_reused_path"
+
+_KERNEL_PATH = re.compile(r"\[kernel|(.*/)?vmlinu[xz][^/]*$|.*\.ko(\.\w+)?$")
+
+
+def jit_map_path(pid: int) -> str:
+    return f"/tmp/perf-{pid}.map"
+
+
+def is_kernel_path(path: str) -> bool:
+    """The kernel's own mapping, or a module's."""
+    return bool(_KERNEL_PATH.match(path))
