@@ -1,7 +1,6 @@
 """How many samples pass through each file, and how many of them have an unnamed frame there."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 from typing import NamedTuple
 
 from stages.errors import UnsupportedRevision
@@ -50,9 +49,10 @@ class SampleCounts:
 
     def add(self, message: bytes) -> None:
         """Raises MalformedBatch, having added nothing."""
-        with suppress(UnsupportedRevision):
-            return self._add(message, revision_of(message))
-        self.has_samples = True  # they cannot be read, but they pass
+        try:
+            self._add(message, revision_of(message))
+        except UnsupportedRevision:
+            self.has_samples = True  # they cannot be read, but they pass
 
     def absorb(self, other: "SampleCounts") -> None:
         self.paths = other.paths | self.paths

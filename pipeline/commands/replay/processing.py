@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeline.commands.replay.binaries import identify_binaries
 from pipeline.commands.replay.counting import SampleCounts
-from pipeline.commands.replay.inputs.pieces import Damage, Job, Piece
+from pipeline.commands.replay.inputs.pieces import Damage, Job, Note, Piece
 from pipeline.commands.replay.inputs.unpacking import unpack
 from pipeline.commands.replay.options import Format
 from pipeline.config.symbolizer import SymbolizerConfig
@@ -46,7 +46,7 @@ class Result:
 
     encoded: list[bytes] = field(default_factory=list)
     to_publish: list[Piece] = field(default_factory=list)
-    notes: list[tuple[str, str]] = field(default_factory=list)  # each with its source
+    notes: list[Note] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
     batches: int = 0
     filtered_out: int = 0
@@ -100,12 +100,13 @@ class Worker:
         # In a merged format, a service would become a root frame or a label that the pprof input did not have.
         names_service = not self._task.format.is_merged or bool(self._task.wanted.services)
         for stored in job:
-            for piece in [stored] if isinstance(stored, Damage) else unpack(stored, self._task.limits, names_service):
-                if isinstance(piece, Damage):
-                    result.damage.append(piece)
+            for found in unpack(stored, self._task.limits, names_service) if isinstance(stored, Piece) else [stored]:
+                if isinstance(found, Piece):
+                    yield found
+                elif isinstance(found, Damage):
+                    result.damage.append(found)
                 else:
-                    result.notes += ((piece.source, note) for note in piece.notes)
-                    yield piece
+                    result.notes.append(found)
 
     async def _named(self, piece: Piece, result: Result) -> Piece | None:
         """None when the filters leave nothing of it. Raises MalformedBatch."""
@@ -114,7 +115,7 @@ class Worker:
         if (piece.was_pprof or task.publishes) and (dated := with_time(data, piece.file_time or time.time_ns())):
             data = dated
             given = "its file's time" if piece.file_time else "the time at which it was read"
-            result.notes.append((piece.source, f"the profile has no time, so it was given {given}"))
+            result.notes.append(Note(piece.source, f"the profile has no time, so it was given {given}"))
         if self._binaries:
             data, used = with_build_ids(data, self._binaries)
             result.used_binaries |= used

@@ -42,8 +42,8 @@ class Row:
 
     @property
     def reason(self) -> str | None:
-        if not self.weights.unnamed:
-            return None
+        if not self.weights.unnamed:  # it may have kept the profiler's names, or be of another sample type
+            return self.report.reason
         if is_kernel_path(self.path) and self.report.reason in (None, Reason.NOT_FOUND):
             return _KERNEL
         if any(self.report.ids):
@@ -76,7 +76,7 @@ class Report:
         self._older_batches = sum(one.batches for one in reports if one.reason is Reason.UNSUPPORTED_REVISION)
         by_ids: dict[File, ExecutableReport] = {report.ids: report for report in reports if any(report.ids)}
         self.rows = []
-        for file, weights in self._tally.files.items() if self._tally else ():
+        for file, weights in (dict.fromkeys(by_ids, Weights()) | (self._tally.files if self._tally else {})).items():
             path, ids = counts.paths.get(file, ""), file if isinstance(file, ExecutableId) else ExecutableId()
             if file or weights.unnamed:  # an interpreter's frames have names, and no mapping
                 remark = remarks.get(path, "") if weights.unnamed else ""

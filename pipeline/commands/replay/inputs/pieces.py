@@ -18,7 +18,6 @@ class Piece(NamedTuple):
     is_base: bool = False  # it belongs to what the inputs are compared with
     file_time: int = 0  # when its file was last written, in Unix nanoseconds, if it has a file
     was_pprof: bool = False
-    notes: tuple[str, ...] = ()  # what the user should know of its file, in clauses such as "it has no time"
 
     def damaged(self, problem: str) -> "Damage":
         return Damage(self.source, self.position, problem)
@@ -35,6 +34,14 @@ class Damage(NamedTuple):
         return f"{', '.join(filter(None, (self.source, self.position)))}: {self.problem}"
 
 
+class Note(NamedTuple):
+    """What the user should know of an input that could be read."""
+
+    source: str
+    text: str  # a clause, such as "perf lost 12 samples"
+
+
 # A job is this much input, so that handing it to a worker costs little for each batch.
 JOB_BYTES, JOB_PIECES = 1 << 20, 1000
-Job = list[Piece | Damage]
+Finding = Piece | Damage | Note
+Job = list[Finding]

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 from datetime import UTC, datetime
@@ -73,9 +74,7 @@ def test_damage_is_reported_and_the_rest_is_written_in_order(replay, tmp_path, d
     assert batches(tmp_path / "out") == named * 20 + named[::-1]
     assert f"in/p-2026-01-02T15-04-05.000-size.json, record 161 at byte {len(long)}: it is cut off" in said
     assert "1 part of the input" in said
-    assert f" {21 * len(timestamps(demo_batches)):,} " in next(
-        line for line in said.splitlines() if line[:5] == "Total"
-    )
+    assert re.search(f"^Total +{21 * len(timestamps(demo_batches)):,} ", said, re.MULTILINE)
 
 
 def test_workers_merge_every_sample(replay, tmp_path, demo_batches):
@@ -144,10 +143,10 @@ def test_the_report_counts_the_samples_that_the_folded_stacks_show(replay, tmp_p
 
 def test_names_may_be_short(replay):
     full, short = (
-        replay(PROFILES, "--names", style, "--executable", "router", "--format", "folded", "--output", "-").stdout
+        replay(PROFILES, "--names", style, "--executable", "thumbnailer", "--format", "folded", "--output", "-").stdout
         for style in ("full", "short")
     )
-    assert "std::vector<" in full and "std::vector<" not in short and "std::vector::" in short
+    assert re.search(r"::\w+\(.*\);", full) and len(short) < len(full) and not re.search(r"::\w+\(.*\);", short)
 
 
 def test_folded_stacks_hold_one_sample_type_and_name_the_others(replay, tmp_path):
