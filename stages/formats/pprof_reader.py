@@ -1,6 +1,7 @@
 """From pprof to OTLP, with one profile for each sample type. Addresses are copied as they are."""
 
 import posixpath
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from stages.formats import pprof_header
 from stages.formats.merged import Numbering
 from stages.formats.perf.names import is_kernel_path
 from stages.formats.pprof_schema import Pprof
-from stages.otlp.messages import Current
+from stages.formats.tables import Tables, any_value
 from stages.wire.fields import numbers, packed
 
 _BUILD_ID = "process.executable.build_id."
@@ -19,13 +20,12 @@ _FRAME_TYPE = "profile.frame.type"
 _SERVICE = b"service.name"
 _PROCESS_KEYS = _SERVICE, b"process.executable.name", b"process.executable.path"
 _KERNEL_HALF = 1 << 63
-_Value = bytes | int | tuple[bytes | int, ...]
 
 
 def from_pprof(data: bytes, names_service: bool = False) -> bytes:
     """`data` is not compressed. With `names_service`, its main program is its service. Raises MalformedBatch."""
     try:
-        return bytes(_Converter(Pprof.FromString(data)).convert(names_service).SerializeToString())
+        return _Converter(Pprof.FromString(data)).convert(names_service)
     except DecodeError:
         raise MalformedBatch("it is pprof, but cut off or damaged") from None
 
@@ -38,41 +38,26 @@ def _positions(table: Sequence[Any], what: str) -> dict[int, int]:
     return positions | {0: 0}
 
 
-def _any_value(value: _Value) -> dict[str, object]:
-    if isinstance(value, tuple):
-        return {"array_value": {"values": list(map(_any_value, value))}}
-    return {{bool: "bool_value", int: "int_value", bytes: "string_value"}[type(value)]: value}
-
-
 class _Converter:
     def __init__(self, source: Any) -> None:
-        self._source, self._source_strings = source, source.string_table[:]
-        self._batch = Current()
-        self._strings = Numbering(b"")
+        self._source, self._source_strings, self._tables = source, source.string_table[:], Tables()
+        self._strings, self._attributes, self._given = self._tables.strings, self._tables.attributes, self._tables.given
         self._stacks: Numbering[bytes] = Numbering(b"")
-        self._attributes: Numbering[tuple[bytes, _Value, bytes]] = Numbering((b"", b"", b""))
 
-    def convert(self, names_service: bool) -> Any:
-        dictionary = self._batch.dictionary
-        for table in ("mapping", "location", "function", "link", "attribute"):
-            getattr(dictionary, f"{table}_table").add()
+    def convert(self, names_service: bool) -> bytes:
+        dictionary = self._tables.batch.dictionary
         self._add_functions(dictionary.function_table)
         self._add_mappings(dictionary.mapping_table)
         self._add_locations(dictionary.location_table)
-        resource = self._batch.resource_profiles.add(resource={})
+        resource = self._tables.batch.resource_profiles.add(resource={})
         scope = resource.scope_profiles.add()
         self._describe_columns(scope.scope.attributes)
         self._add_profiles(scope.profiles)
         if names_service and (program := self._program()):
-            resource.resource.attributes.add(key=_SERVICE, value=_any_value(program))
+            resource.resource.attributes.add(key=_SERVICE, value=any_value(program))
         for stack in self._stacks:
             dictionary.stack_table.add(location_indices=numbers(stack))
-        for key, value, unit in list(self._attributes)[1:]:
-            dictionary.attribute_table.add(
-                key_strindex=self._strings[key], value=_any_value(value), unit_strindex=self._strings[unit]
-            )
-        dictionary.string_table.extend(self._strings)
-        return self._batch
+        return self._tables.finish()
 
     def _program(self) -> bytes:
         """The first mapping's, unless labels say whose each sample is, as in a profile of a whole host."""
@@ -90,15 +75,11 @@ class _Converter:
     def _value_type(self, source: Any) -> dict[str, int]:
         return {"type_strindex": self._string(source.type), "unit_strindex": self._string(source.unit)}
 
-    def _given(self, values: dict[str, _Value]) -> list[int]:
-        """An attribute for each value that is not false or empty."""
-        return [self._attributes[key.encode(), value, b""] for key, value in values.items() if value]
-
     def _describe_columns(self, attributes: Any) -> None:
         order = tuple(range(len(self._source.sample_type)))
-        attributes.add(key=pprof_header.SAMPLE_TYPE_ORDER.encode(), value=_any_value(order))
+        attributes.add(key=pprof_header.SAMPLE_TYPE_ORDER.encode(), value=any_value(order))
         if default := self._text(self._source.default_sample_type):
-            attributes.add(key=pprof_header.DEFAULT_SAMPLE_TYPE.encode(), value=_any_value(default))
+            attributes.add(key=pprof_header.DEFAULT_SAMPLE_TYPE.encode(), value=any_value(default))
 
     def _add_functions(self, table: Any) -> None:
         for function in self._source.function:
@@ -157,13 +138,26 @@ class _Converter:
     def _has_name(self, function: Any) -> bool:
         return bool(self._text(function.name) or self._text(function.system_name))
 
+    def _column_types(self) -> list[tuple[bytes, bytes]]:
+        """The second of two equal columns becomes NAME_2. Whoever reads OTLP adds up profiles of one type."""
+        given = [(self._text(kind.type), self._text(kind.unit)) for kind in self._source.sample_type]
+        taken, seen, types = set(given), Counter[tuple[bytes, bytes]](), []
+        for kind in given:
+            seen[kind] += 1
+            own = kind
+            while seen[kind] > 1 and (own := (b"%s_%d" % (kind[0], seen[kind]), kind[1])) in taken:
+                seen[kind] += 1
+            taken.add(own)
+            types.append(own)
+        return types
+
     def _add_profiles(self, profiles: Any) -> None:
         source = self._source
         texts = {key: self._text(getattr(source, field)) for field, key in pprof_header.TEXTS.items()}
         attributes = self._given({pprof_header.COMMENT: tuple(map(self._text, source.comment)), **texts})
-        for sample_type in source.sample_type:
+        for name, unit in self._column_types():
             profiles.add(
-                sample_type=self._value_type(sample_type),
+                sample_type={"type_strindex": self._strings[name], "unit_strindex": self._strings[unit]},
                 period_type=self._value_type(source.period_type),
                 period=source.period,
                 time_unix_nano=max(source.time_nanos, 0),

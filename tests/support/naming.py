@@ -1,17 +1,22 @@
 """Names batches as `replay` does, with real files, and reads the result."""
 
-from pipeline.commands.replay.processing import open_rewriter
+from contextlib import asynccontextmanager
+
+from pipeline.commands.replay.options import Format
+from pipeline.commands.replay.processing import Task, open_worker
 from pipeline.config.symbolizer import SymbolizerConfig
-from stages.limits import DEFAULT_LIMITS
+from stages.samples.filtering import Filter
 from tests.support.batches import frames_of
 from tests.support.binaries import run
 
 
-def rewriter_for(symbols, **settings):
+@asynccontextmanager
+async def rewriter_for(symbols, **settings):
     """A rewriter whose only source is this directory. Its cache lies beside that."""
     sources, cache = [{"directory": {"path": str(symbols)}}], {"directory": f"{symbols}.cache"}
     config = SymbolizerConfig.model_validate({"sources": sources, "cache": cache, **settings})
-    return open_rewriter(config, DEFAULT_LIMITS)
+    async with open_worker(Task(config, Filter(), Format.OTLP)) as worker:
+        yield worker.rewriter
 
 
 def names_of(message):

@@ -1,6 +1,7 @@
 """How many samples pass through each file, and how many of them have an unnamed frame there."""
 
 from collections import Counter, defaultdict
+from math import gcd
 from typing import NamedTuple
 
 from stages.errors import UnsupportedRevision
@@ -70,11 +71,11 @@ class SampleCounts:
         kind = min(kinds, key=lambda kind: (kind.name != default, kind.preference()))
         by_period = {period: weights for (each, period), weights in self._weights.items() if each == kind}
         # A sample at 20 Hz stands for as much time as five at 100 Hz.
-        shortest = min((period for period in by_period if period > 0), default=0) if kind.name == "samples" else 0
+        unit = gcd(*(period for period in by_period if period > 0)) if kind.counts_periods else 0
         columns: dict[File | None, list[int]] = defaultdict(lambda: [0] * len(Weights._fields))
         for period, weights in by_period.items():
             for (file, column), weight in weights.items():
-                columns[file][column] += weight * period // shortest if shortest and period > 0 else weight
+                columns[file][column] += weight * period // unit if unit and period > 0 else weight
         files = {file: Weights(*found) for file, found in columns.items() if file is not None}
         return Tally(kind, Weights(*columns[None]), files)
 

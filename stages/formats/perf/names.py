@@ -16,6 +16,11 @@ def jit_map_path(pid: int) -> str:
     return f"/tmp/perf-{pid}.map"
 
 
+def is_module_path(path: bytes) -> bool:
+    """perf writes `[name]` for a module whose file it did not find."""
+    return bool(re.fullmatch(rb"\[[\w-]+\]|.*\.ko(\.\w+)?", path))
+
+
 def is_kernel_path(path: str) -> bool:
     """The kernel's own mapping, or a module's."""
     return bool(_KERNEL_PATH.match(path))

@@ -8,10 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipeline.commands.replay.inputs.framing import cut
-from pipeline.commands.replay.inputs.pieces import JOB_BYTES, JOB_PIECES, Damage, Job, Piece
+from pipeline.commands.replay.inputs.pieces import JOB_BYTES, JOB_PIECES, Damage, Finding, Job, Piece
+from pipeline.commands.replay.inputs.recordings import read_at, read_recording
 from pipeline.commands.replay.inputs.stream import CHUNK_BYTES
 from pipeline.commands.replay.output import STANDARD_STREAM, status_of
 from pipeline.terminal import Failure, printable
+from stages.formats.perf.stream import MAGIC
 from symbolizer.common.threads import TRANSFERS, in_thread
 
 _ROTATED_BY_COLLECTOR = re.compile(r"-(\d{4}-\d\d-\d\dT\d\d-\d\d-\d\d\.\d{3})(?:-size|-time)?")
@@ -69,7 +71,7 @@ def unseen(paths: Iterable[str], seen: set[object]) -> list[str]:
     return kept
 
 
-def read_file(name: str, path: str | Path, on_read: OnRead, is_copy: bool = False) -> Iterator[Piece | Damage]:
+def read_file(name: str, path: str | Path, on_read: OnRead, is_copy: bool = False) -> Iterator[Finding]:
     """The time of a copy says nothing of its profiles."""
 
     def chunks() -> Iterator[bytes]:
@@ -77,18 +79,25 @@ def read_file(name: str, path: str | Path, on_read: OnRead, is_copy: bool = Fals
             on_read(len(chunk))
             yield chunk
 
+    def counted_read_at(offset: int, size: int) -> bytes:
+        on_read(len(data := read_at(file.fileno(), start, offset, size)))
+        return data
+
     try:
         # Unbuffered, since a thread that holds a buffer's lock aborts the interpreter at exit.
         with open(os.dup(0) if path == STANDARD_STREAM else path, "rb", buffering=0) as file:
             status = os.fstat(file.fileno())
-            time = max(status.st_mtime_ns, 0) if stat.S_ISREG(status.st_mode) and not is_copy else 0
-            for piece in cut(name, chunks()):
-                yield piece._replace(file_time=time) if isinstance(piece, Piece) else piece
+            is_regular = stat.S_ISREG(status.st_mode)
+            time = max(status.st_mtime_ns, 0) if is_regular and not is_copy else 0
+            if is_regular and read_at(file.fileno(), start := file.tell(), 0, len(MAGIC)) == MAGIC:
+                yield from read_recording(name, counted_read_at, time)
+            else:
+                yield from cut(name, chunks(), time)
     except OSError as error:
         yield Damage(name, "", f"cannot read it: {error.strerror}")
 
 
-async def in_jobs(pieces: Iterator[Piece | Damage]) -> AsyncGenerator[Job, None]:
+async def in_jobs(pieces: Iterator[Finding]) -> AsyncGenerator[Job, None]:
     def next_job() -> Job:
         job, size = [], 0
         for piece in pieces:

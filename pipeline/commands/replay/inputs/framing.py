@@ -4,10 +4,12 @@ import re
 from collections import deque
 from collections.abc import Container, Iterator
 
-from pipeline.commands.replay.inputs.other_formats import conversion_advice
-from pipeline.commands.replay.inputs.pieces import Damage, Piece
+from pipeline.commands.replay.inputs.pieces import Damage, Finding, Piece
+from pipeline.commands.replay.inputs.recordings import read_streamed_recording
 from pipeline.commands.replay.inputs.stream import CHUNK_BYTES, Stream, compression_of, decompress
 from stages.errors import MalformedBatch
+from stages.formats.legacy import is_legacy, other_format
+from stages.formats.perf.stream import MAGIC, SWAPPED_MAGIC
 from stages.wire.reader import FIXED32, FIXED64, LEN, MAX_VARINT_BYTES, VARINT, Reader
 
 MOST_RECORD_BYTES = 128 << 20  # so that no length begins with a byte that text or a bare message begins with
@@ -29,7 +31,7 @@ _DOCUMENT_START_BYTES = 256
 _NOT_PROFILES = "it is cut off, damaged, too large, JSON that is not saved as UTF-8, or not OTLP profiles or pprof"
 
 
-def cut(source: str, chunks: Iterator[bytes]) -> Iterator[Piece | Damage]:
+def cut(source: str, chunks: Iterator[bytes], file_time: int = 0) -> Iterator[Finding]:
     pending: deque[Damage] = deque()
     stream, layers = Stream(chunks), 0
     while layers < _MOST_COMPRESSIONS and (compression := compression_of(stream.peek(4))):
@@ -37,8 +39,12 @@ def cut(source: str, chunks: Iterator[bytes]) -> Iterator[Piece | Damage]:
             decompress(stream, compression, lambda at, why: pending.append(Damage(source, f"byte {at}", why)))
         )
         layers += 1
-    for piece in _Framer(source, stream, " once decompressed" if layers else "").pieces():
-        yield piece
+    if stream.peek(len(MAGIC)) == MAGIC:
+        pieces = read_streamed_recording(source, stream, file_time)
+    else:
+        pieces = _Framer(source, stream, " once decompressed" if layers else "").pieces()
+    for piece in pieces:
+        yield piece._replace(file_time=file_time) if isinstance(piece, Piece) else piece
         while pending:
             yield pending.popleft()
     yield from pending
@@ -55,8 +61,13 @@ class _Framer:
 
     def pieces(self) -> Iterator[Piece | Damage]:
         head = self._stream.peek(_HEAD_BYTES)
-        if advice := conversion_advice(head):
-            yield Damage(self._source, "", advice)
+        if head.startswith(SWAPPED_MAGIC):
+            yield Damage(self._source, "", "it is the perf.data of a big-endian machine, which is not supported")
+        elif what := other_format(head):
+            yield Damage(self._source, "", what)
+        elif is_legacy(head):
+            piece = Piece(self._source, "", self._stream.read(MOST_RECORD_BYTES))
+            yield piece.damaged(TOO_LARGE) if self._stream.has(1) else piece
         elif _RECORD_START.match(head.removeprefix(_EMPTY_RECORD)):
             yield from self._records()
         elif is_json(head):

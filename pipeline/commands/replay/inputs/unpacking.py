@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 
 from pipeline.commands.replay.inputs.framing import MOST_RECORD_BYTES, TOO_LARGE, is_json
-from pipeline.commands.replay.inputs.other_formats import conversion_advice
 from pipeline.commands.replay.inputs.pieces import Damage, Piece
 from pipeline.commands.replay.inputs.stream import compression_of
 from stages.errors import MalformedBatch
+from stages.formats.legacy import from_legacy, is_legacy, other_format
 from stages.formats.otlp_json import DECODER, as_text, from_document, json_end, not_json, too_much_json
 from stages.formats.pprof_reader import from_pprof
 from stages.formats.pprof_schema import Pprof
@@ -25,8 +25,10 @@ def unpack(piece: Piece, limits: Limits = DEFAULT_LIMITS, names_service: bool = 
     try:
         codec = compression_of(piece.data)
         data = decompress(codec, piece.data, MOST_RECORD_BYTES) if codec else piece.data
-        if advice := conversion_advice(data):
-            yield piece.damaged(advice)
+        if what := other_format(data):
+            yield piece.damaged(what)
+        elif is_legacy(data):
+            yield piece._replace(data=from_pprof(from_legacy(data, limits), names_service), was_pprof=True)
         elif piece.line or is_json(data):
             yield from _documents(piece, as_text(data), limits)
         elif identify(data) is Content.PPROF:

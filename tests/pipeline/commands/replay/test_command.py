@@ -146,7 +146,7 @@ def test_names_may_be_short(replay):
         replay(PROFILES, "--names", style, "--executable", "thumbnailer", "--format", "folded", "--output", "-").stdout
         for style in ("full", "short")
     )
-    assert re.search(r"::\w+\(.*\);", full) and len(short) < len(full) and not re.search(r"::\w+\(.*\);", short)
+    assert ";imaging::Image<unsigned char>::~Image();" in full and ";imaging::Image::~Image;" in short
 
 
 def test_folded_stacks_hold_one_sample_type_and_name_the_others(replay, tmp_path):

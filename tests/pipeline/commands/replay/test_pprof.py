@@ -1,19 +1,16 @@
-"""pprof in and out, mappings without a build id, and the formats that must be converted first."""
+"""pprof in and out, and mappings without a build id."""
 
 import gzip
 import json
 import os
 import re
 import shutil
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from stages.formats.merged import Numbering
 from stages.formats.pprof_schema import Pprof
 from tests.support.binaries import compile_source, run, separate
-from tests.support.tools import need, unavailable
 
 SOURCE = """
 #include <stdlib.h>
@@ -95,49 +92,6 @@ def test_a_pprof_without_a_time_gets_its_files_and_a_service_from_its_program(re
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     return compile_source(tmp_path_factory.mktemp("program") / "app", SOURCE, "-O1", "-g", "-fno-omit-frame-pointer")
-
-
-def profile_with(library, settings, program, directory, *arguments):
-    path = Path(run("gcc", f"-print-file-name={library}").strip())
-    if not path.exists():
-        unavailable(f"{library} is not installed")
-    run(program, *arguments, env=os.environ | settings | {"LD_PRELOAD": str(path)}, cwd=directory)
-    [written] = directory.glob("stored*")
-    return written
-
-
-def convert(replay, stored):
-    """Runs the command that replay advises."""
-    said = replay(stored, "--output", "out", status=1).stderr
-    need("go")
-    command = re.search("`(.*)`", said)[1].replace("FILE", stored.name)
-    subprocess.run(command, shell=True, check=True, cwd=stored.parent, capture_output=True)
-    return said
-
-
-@pytest.mark.parametrize(
-    ("library", "settings", "name", "stack"),
-    [
-        ("libprofiler.so.0", {"CPUPROFILE": "stored"}, "gperftools' legacy", ";spin "),
-        ("libtcmalloc.so.4", {"HEAPPROFILE": "stored"}, "tcmalloc's text", "main;hoard"),
-        (
-            "libjemalloc.so.2",
-            {"MALLOC_CONF": "prof:true,prof_final:true,prof_prefix:stored"},
-            "jemalloc's",
-            "main;hoard",
-        ),
-    ],
-)
-def test_the_advised_command_converts_a_legacy_profile(replay, tmp_path, program, library, settings, name, stack):
-    assert name in convert(replay, profile_with(library, settings, program, tmp_path, *["spin"] * ("spin" in stack)))
-    assert stack in replay("converted.pb.gz", "--binary", program, "--format", "folded", "--output", "-").stdout
-
-
-def test_perf_data_is_recognized(replay, tmp_path, program):
-    command = [need("perf"), "record", "-e", "cpu-clock:u", "--no-buildid-cache", "-o", tmp_path / "stored", program]
-    if (recorded := subprocess.run(command, capture_output=True, text=True)).returncode:
-        pytest.skip(f"this kernel does not let perf record: {recorded.stderr}")
-    assert "perf.data. Convert it with `perf_to_profile" in replay("stored", "--output", "out", status=1).stderr
 
 
 def mapped_without_id(program, names, build_id=b""):
