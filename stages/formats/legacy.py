@@ -178,7 +178,7 @@ def _at_calls(return_addresses: list[int]) -> list[int]:
 def _unsampled(counts: Sequence[bytes], rate: int) -> list[int]:
     """An allocation of `size` bytes was sampled with a chance of 1 - exp(-size / rate)."""
     live, live_bytes, total, total_bytes = map(int, counts)
-    values = []
+    values: list[int] = []
     for objects, size in ((total, total_bytes), (live, live_bytes)):
         chance = -math.expm1(-size / objects / rate) if rate > 1 and objects * size > 0 else 1
         values += (objects, size) if chance == 1 else (int(objects / chance), int(size / chance))

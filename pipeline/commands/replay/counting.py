@@ -95,8 +95,9 @@ class SampleCounts:
             str(default) for scope in described if (default := texts.pairs(scope.attributes).get(DEFAULT_SAMPLE_TYPE))
         )
         for (*names, period), by_marks in totals.items():
+            name, unit, period_type, period_unit = map(texts.string, names)
             self.has_samples |= any(by_marks) or any(by_marks.values())
-            _spread(by_marks, files, self._weights[SampleType(*map(texts.string, names)), period])
+            _spread(by_marks, files, self._weights[SampleType(name, unit, period_type, period_unit), period])
 
     def _files_of(self, dictionary: Dictionary) -> tuple[list[File], Numbers]:
         files, file_of, attributes = Numbering[File](""), Numbers(1), Attributes(dictionary)

@@ -48,7 +48,7 @@ class _Converter:
 
     def _add_resource(self, process: Process) -> Any:
         """Returns its scope."""
-        attributes = {
+        attributes: dict[bytes, bytes | int] = {
             b"service.name": program_of(process),
             b"process.executable.name": program_of(process),
             b"process.executable.path": process.path,
@@ -125,4 +125,4 @@ class _Converter:
         ids = {mapping.build_id} if mapping.build_id else self._header.build_ids.get(path, set())
         if not mapping.build_id and (len(ids) > 1 or self._machine.was_replaced(mapping)):
             return {HAS_REUSED_PATH: True}
-        return {"process.executable.build_id.gnu": build_id.hex().encode() for build_id in ids}
+        return {"process.executable.build_id.gnu": min(ids, default=b"").hex().encode()}

@@ -157,8 +157,8 @@ def program_of(process: Process) -> bytes:
 
 
 def _is_part_of(part: Mapping, whole: Mapping) -> bool:
-    place = {"start": whole.start, "limit": whole.limit, "offset": whole.offset}
-    return part.start - part.offset == whole.start - whole.offset and part._replace(**place) == whole
+    widened = part._replace(start=whole.start, limit=whole.limit, offset=whole.offset)
+    return widened == whole and part.start - part.offset == whole.start - whole.offset
 
 
 def _in_kernel(mapping: Mapping) -> Mapping:

@@ -1,5 +1,6 @@
 """The two forms of perf.data, a file and a pipe, as one run of records in order of time."""
 
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 
 from stages.errors import MalformedBatch
@@ -7,7 +8,12 @@ from stages.formats.perf import header as features
 from stages.formats.perf.header import Header
 from stages.formats.perf.records import Entry, Queue
 from stages.wire.reader import Reader
-from symbolizer.common.compression import PIECE_BYTES, zstd
+from symbolizer.common.compression import PIECE_BYTES
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAGIC, SWAPPED_MAGIC = b"PERFILE2", b"2ELIFREP"
 PIPE_START = MAGIC + (16).to_bytes(8, "little")
