@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=config.schema.json
 #
-# kafka.yaml for a cluster with TLS and a login. KAFKA_PASSWORD must be set.
-# docs/kafka-security.md has the other logins (OAuth, Confluent Cloud, Amazon MSK) and the ACLs to grant.
+# kafka.yaml for a cluster with TLS and SASL credentials. KAFKA_PASSWORD must be set.
+# docs/security.md has the other mechanisms (OAuth, Confluent Cloud, Amazon MSK) and the ACLs to grant.
 
 receivers:
   kafka:
@@ -25,7 +25,7 @@ symbolizer:
         url: s3://symbols/prod # with the cloud's usual credentials
         share_indexes: true # the fleet indexes each executable once
 
-defer: # batches wait here for late symbols, for 5 minutes at most: see docs/deferral.md
+defer: # batches wait here for late symbols, for 5 minutes at most: see docs/kafka.md
   kafka:
     topic: otlp_profiles_deferred
 
@@ -36,7 +36,7 @@ exporters:
       topic: otlp_profiles_symbolized
 
 dead_letter:
-  kafka: # with the exporter's brokers, login and compression
+  kafka: # with the exporter's brokers, credentials and compression
     topic: otlp_profiles_dead_letter
 
 telemetry:

@@ -1,4 +1,4 @@
-"""How to reach a Kafka cluster and log in to it, with the Collector's keys."""
+"""How to reach a Kafka cluster and authenticate to it, with the Collector's keys."""
 
 import re
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ class AwsMskConfig(Section):
 
 class SaslConfig(Section):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM_OAUTHBEARER"]
-    """How we log in."""
+    """The SASL mechanism."""
     username: str = ""
     """For PLAIN and SCRAM."""
     password: SecretStr = SecretStr("")
@@ -105,7 +105,7 @@ class SaslConfig(Section):
         if surplus := given - allowed:
             raise ValueError(f"{self.mechanism} takes no {' or '.join(sorted(surplus))}")
         if self.aws_msk and not find_spec("aws_msk_iam_sasl_signer"):
-            raise ValueError("MSK's IAM login needs one more package: pip install 'otlp-symbolizer[msk]'")
+            raise ValueError("MSK's IAM authentication needs one more package: pip install 'otlp-symbolizer[msk]'")
         return self
 
 
@@ -118,7 +118,7 @@ class AuthConfig(Section):
     is_off_without_keys: ClassVar[bool] = True
 
     sasl: SaslConfig | None = None
-    """Log in with SASL."""
+    """SASL credentials: a mechanism, with a username and password or a token."""
 
 
 class MetadataConfig(Section):
@@ -150,9 +150,9 @@ class KafkaClientConfig(Section):
     metadata: MetadataConfig = Field(default_factory=MetadataConfig)
     """What we know of the cluster."""
     tls: ClientTlsConfig | None = None
-    """Without this section, connections are plain text."""
+    """Connect with TLS. Without this key, connections are plain text."""
     auth: AuthConfig = Field(default_factory=AuthConfig)
-    """How to log in."""
+    """The credentials."""
 
     @field_validator("brokers")
     @classmethod

@@ -68,7 +68,7 @@ class TenantRefused(TryAgain):
 
 
 class TenantThrottled(TenantRefused):
-    """The first of those."""
+    """The backend throttles the sender."""
 
 
 FAILURES_OF_ONE_TENANT: dict[int, type[TryAgain]] = {401: TenantRefused, 403: TenantRefused, 429: TenantThrottled}

@@ -21,7 +21,7 @@ from symbolizer.common.errors import describe
 from symbolizer.common.http import basic_authorization, is_loopback, proxy_from_environment, retry_after
 
 _RETRYABLE = (429, 502, 503, 504)
-# Every record would get these, so setting one aside mends nothing.
+# Every record would get these, so setting one aside fixes nothing.
 _REFUSALS_OF_US = (401, 402, 403, 404, 405, 406, 407, 410, 415, 421, 426, 431, 501, 505, 511)
 _MOST_RESPONSE_BYTES = 4 << 20
 

@@ -6,6 +6,7 @@
 import ast
 import inspect
 import json
+import re
 from enum import Enum
 from functools import cache
 from itertools import pairwise
@@ -22,7 +23,30 @@ from pipeline.config.tls import ClientTlsConfig, ServerTlsConfig, TlsConfig
 from tests.support.tools import ROOT
 
 SCHEMA, PAGE = ROOT / "configs" / "config.schema.json", ROOT / "docs" / "configuration.md"
-MARK = "<!-- The rest of this page is written by `python -m tests.pipeline.config.generated`. -->\n"
+_TABLES = re.compile(r"(<!-- Written by [^\n]*\n).*?(<!-- End. -->)", re.DOTALL)
+_HEADINGS = "| Key | Default | Meaning |", "|---|---|---|"
+MOST_USED = (
+    "receivers.kafka.brokers",
+    "receivers.kafka.profiles.topics",
+    "receivers.kafka.group_id",
+    "receivers.kafka.tls",
+    "receivers.kafka.auth.sasl",
+    "receivers.otlp.protocols.grpc.endpoint",
+    "symbolizer.sources[].directory.path",
+    "symbolizer.sources[].store.url",
+    "symbolizer.sources[].image.registries",
+    "symbolizer.sources[].debuginfod.urls",
+    "symbolizer.cache.directory",
+    "symbolizer.placeholders",
+    "exporters.kafka.brokers",
+    "exporters.kafka.profiles.topic",
+    "exporters.otlp_grpc.endpoint",
+    "exporters.otlp_http.endpoint",
+    "exporters.otlp_http.headers",
+    "defer.kafka.topic",
+    "dead_letter.kafka.topic",
+    "telemetry.endpoint",
+)
 # Keys that several sections share are listed once.
 SHARED = {
     KafkaClientConfig: "Kafka connections",
@@ -104,6 +128,10 @@ def default_of(field):
         return _with_unit(value, {"GiB": 1 << 30, "MiB": 1 << 20, "KiB": 1 << 10, "": 1})
     if isinstance(value, list):
         return f"[{', '.join(value)}]"
+    return _as_written(value)
+
+
+def _as_written(value):
     return str(value).lower() if isinstance(value, bool) else str(value.value if isinstance(value, Enum) else value)
 
 
@@ -114,7 +142,7 @@ def _with_unit(amount, units):
 def _choices(field):
     for kind in alternatives(field.annotation):
         if get_origin(kind) is Literal:
-            return f" One of {', '.join(f'`{choice}`' for choice in get_args(kind))}."
+            return f" One of {', '.join(f'`{_as_written(choice)}`' for choice in get_args(kind))}."
     return ""
 
 
@@ -126,20 +154,51 @@ def _shared_base(section):
     return next((base for base in section.__mro__[1:] if base in SHARED), None)
 
 
+def _has_one_value(field):
+    if inner := section_of(field.annotation):
+        return all(map(_has_one_value, inner.model_fields.values()))
+    return "only.<locals>" in repr(field) or get_args(field.annotation) == (-1, "all")
+
+
+def _keys_with_one_value():
+    found = {}
+    for section in all_sections(Config):
+        for name, field in section.model_fields.items():
+            inner = section_of(field.annotation)
+            for key, each in inner.model_fields.items() if inner else ():
+                if _has_one_value(each) and not section_of(each.annotation):
+                    is_shared = key in KafkaClientConfig.model_fields
+                    found[key if is_shared else f"{name}.{key}"] = default_of(each)
+    return ", ".join(f"`{key}` (`{value}`)" for key, value in sorted(found.items()))
+
+
+def _row(key, section, name):
+    field = section.model_fields[name]
+    inner, meaning = section_of(field.annotation), meanings(section).get(name, "") + _choices(field)
+    if inner in SHARED:
+        meaning += f" See {_link(inner)}."
+    elif inner and _shared_base(inner):
+        meaning += f" It also takes the keys of {_link(_shared_base(inner))}."
+    default = "required" if field.is_required() else f"`{default_of(field)}`" if default_of(field) else ""
+    return f"| `{key}` | {default} | {meaning.strip()} |"
+
+
+def _row_at(key):
+    section, (*owners, name) = Config, key.replace("[]", "").split(".")
+    for owner in owners:
+        annotation = section.model_fields[owner].annotation
+        section = section_of(annotation) or section_of(item_of(annotation))
+    return _row(key, section, name)
+
+
 def _rows(section, prefix=""):
     base = _shared_base(section)
     for name, field in section.model_fields.items():
         inherited = base and name in base.model_fields and name not in section.__annotations__
-        if inherited or (section in SHARED and name not in meanings(section)):
+        if inherited or _has_one_value(field) or (section in SHARED and name not in meanings(section)):
             continue
         inner, items = section_of(field.annotation), section_of(item_of(field.annotation))
-        meaning = meanings(section).get(name, "") + _choices(field)
-        if inner in SHARED:
-            meaning += f" See {_link(inner)}."
-        elif inner and _shared_base(inner):
-            meaning += f" It also takes the keys of {_link(_shared_base(inner))}."
-        default = "required" if field.is_required() else f"`{default_of(field)}`" if default_of(field) else ""
-        yield f"| `{prefix}{name}` | {default} | {meaning.strip()} |"
+        yield _row(prefix + name, section, name)
         if (inner or items) and inner not in SHARED:
             yield from _rows(inner or items, f"{prefix}{name}{'[]' * bool(items)}.")
 
@@ -150,7 +209,7 @@ def _table(title, section, introduction):
     lines = [
         f"### {title}",
         introduction.strip(),
-        "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *_rows(section)]),
+        "\n".join([*_HEADINGS, *_rows(section)]),
     ]
     return "\n\n".join(filter(None, lines))
 
@@ -164,7 +223,8 @@ def page_text():
             meaning = meanings(section)[key] if is_end else meanings(Config)[name]
             tables.append(_table(f"`{name}{'.' * is_end}{key}`", section_of(each.annotation), meaning))
     tables += [_table(title, section, "") for section, title in SHARED.items()]
-    return PAGE.read_text().partition(MARK)[0] + MARK + "\n" + "\n\n".join(tables) + "\n"
+    parts = iter(("\n".join([*_HEADINGS, *map(_row_at, MOST_USED)]), f"{_keys_with_one_value()}.", "\n\n".join(tables)))
+    return _TABLES.sub(lambda marks: f"{marks[1]}\n{next(parts)}\n\n{marks[2]}", PAGE.read_text())
 
 
 if __name__ == "__main__":

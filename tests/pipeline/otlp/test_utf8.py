@@ -11,7 +11,7 @@ from tests.pipeline.otlp.harness import exporting
 from tests.pipeline.otlp.peers import BACKENDS
 from tests.support.meaning import in_revision, older_batch, rich_batch
 
-WHOLE, MENDED = "größe-線程", "größe-線\ufffd"
+WHOLE, REPAIRED = "größe-線程", "größe-線\ufffd"
 CUT = "größe-線".encode() + "😀".encode()[:3]  # as long as WHOLE, so it can take its place in a message
 
 PLACES = {
@@ -43,14 +43,14 @@ def test_a_cut_character_is_replaced_and_the_rest_is_kept(place):
     cut = batch_with(WHOLE, place).replace(WHOLE.encode(), CUT)
     with pytest.raises(DecodeError):
         ProfilesData.FromString(cut)
-    assert ProfilesData.FromString(with_valid_utf8(cut)) == ProfilesData.FromString(batch_with(MENDED, place))
+    assert ProfilesData.FromString(with_valid_utf8(cut)) == ProfilesData.FromString(batch_with(REPAIRED, place))
 
 
 @pytest.mark.parametrize("revision", ["1.8", "1.9"])
 def test_earlier_revisions_keep_their_numbering(revision):
     cut = in_revision(batch_with(WHOLE, "string table"), revision).replace(WHOLE.encode(), CUT)
-    mended = in_revision(with_valid_utf8(cut), revision, back=True)
-    assert ProfilesData.FromString(mended) == ProfilesData.FromString(batch_with(MENDED, "string table"))
+    repaired = in_revision(with_valid_utf8(cut), revision, back=True)
+    assert ProfilesData.FromString(repaired) == ProfilesData.FromString(batch_with(REPAIRED, "string table"))
 
 
 def test_what_is_valid_or_too_old_is_not_rewritten(demo_batches):
@@ -65,7 +65,7 @@ def test_what_is_valid_or_too_old_is_not_rewritten(demo_batches):
 async def test_every_exporter_sends_valid_text(transport, settings):
     async with BACKENDS[transport]() as backend, exporting(transport, backend.port, **settings) as exporter:
         await exporter.send(Record(batch_with(WHOLE, *PLACES).replace(WHOLE.encode(), CUT)))
-        await exporter.send(Record(batch_with(MENDED, *PLACES)))
+        await exporter.send(Record(batch_with(REPAIRED, *PLACES)))
     read = from_json if "encoding" in settings else bytes
-    mended, expected = (ProfilesData.FromString(read(request.body)) for request in backend.requests)
-    assert mended == expected
+    repaired, expected = (ProfilesData.FromString(read(request.body)) for request in backend.requests)
+    assert repaired == expected
