@@ -6,7 +6,7 @@ HEADERS := $(shell find stages symbolizer -name '*.pxd')
 COMPILED := setup.py $(HEADERS) $(HEADERS:.pxd=.py)
 INTERPRETED := tests/stages tests/symbolizer/common/test_containers.py --ignore tests/stages/formats/test_flamegraph.py
 
-.PHONY: demo demo-images test test-interpreted test-lowest lint conformance fuzz faults soak bench bench-images
+.PHONY: demo demo-images test test-interpreted test-lowest lint conformance fuzz faults soak cluster bench bench-images
 
 demo: $(VENV)/.runtime
 	$(BIN)/python -m examples.run_demo
@@ -36,7 +36,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-conformance faults soak: $(VENV)/.dev
+conformance faults soak cluster: $(VENV)/.dev
 	$(BIN)/python -m tests.$@ $(ARGS)
 
 fuzz: $(VENV)/.fuzz
