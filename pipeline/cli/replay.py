@@ -8,7 +8,7 @@ import typer
 
 from pipeline.cli.flags import CacheDir, Debuginfod, Stores, Symbols, option
 from pipeline.commands.replay.options import Format, Names, format_of, nanoseconds, parse_bound, parse_pairs, parse_time
-from pipeline.terminal import UsageError
+from pipeline.terminal import UsageError, printable
 
 
 def replay(
@@ -55,6 +55,10 @@ def replay(
         typer.Option("--no-normalize", help="Compare weights as they are, without scaling --base to the same total."),
     ] = False,
     symbols: Symbols = None,
+    root: Annotated[
+        Path | None,
+        option("--root", "DIR", "The recorded paths lie under this folder: / on the machine that recorded."),
+    ] = None,
     binary: Annotated[
         list[Path] | None,
         option("--binary", "FILE", "The file that ran, for mappings with its base name and no build id. May repeat."),
@@ -90,11 +94,12 @@ def replay(
 ) -> None:
     """Name the frames of stored profiles, and write them to a file or publish them.
 
-    Inputs are known by their content: any form of the Collector's file exporter, one OTLP message, OTLP/JSON or
-    pprof, plain or in gzip or zstd. A damaged record is reported, the rest is processed, and the exit status is 1.
+    Inputs are known by their content: OTLP in any stored form, pprof, perf.data, or a profile of gperftools or
+    jemalloc, plain or in gzip or zstd. A damaged record is reported, the rest is processed, and the exit status is 1.
 
     \b
     Examples:
+      otlp-symbolizer replay perf.data --root / --output flame.html
       otlp-symbolizer replay profiles.otlp --symbols ./symbols --output named.otlp
       otlp-symbolizer replay ./archive --symbols ./symbols --output flame.html
       otlp-symbolizer replay ./archive --store s3://symbols --executable checkout --output default.pgo
@@ -109,6 +114,8 @@ def replay(
         _check_comparison(output_format, bool(binary))
     elif no_normalize:
         raise UsageError("--no-normalize is for a comparison, so it needs --base")
+    if root and not os.path.isdir(root):
+        raise UsageError(f"--root {printable(str(root))}: no such directory")
     from pipeline.commands.replay.binaries import check_binaries
     from pipeline.commands.replay.command import Request, run_replay
     from pipeline.commands.replay.inputs.topics import TopicRange
@@ -149,6 +156,7 @@ def replay(
         topic_range=topic_range,
         wanted=wanted,
         binaries=binaries,
+        root=root,
         config_file=config,
         output=output,
         format=output_format,

@@ -1,13 +1,16 @@
 """`--binary`: files that the user vouches for, where a profile names a file but gives no build id."""
 
 import os
-from collections.abc import Sequence
+import posixpath
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pipeline.terminal import UsageError, printable
+from stages.errors import UnsupportedRevision
+from stages.samples.completing import Completion
 from symbolizer.acquire.jobs import inspect_files
-from symbolizer.acquire.matching import is_redacted, well_formed
-from symbolizer.executables import ExecutableId, Role, Unusable
+from symbolizer.acquire.matching import well_formed
+from symbolizer.executables import ExecutableId, FileFacts, Role, Unusable
 
 
 def check_binaries(paths: Sequence[Path]) -> None:
@@ -19,19 +22,36 @@ def check_binaries(paths: Sequence[Path]) -> None:
             raise _refusal(path, f"{other} has the same base name, so a mapping could mean either")
 
 
-async def identify_binaries(paths: Sequence[Path]) -> dict[bytes, ExecutableId]:
+async def identify_binaries(paths: Sequence[Path]) -> dict[str, ExecutableId]:
     """By base name, the ids under which the sources find each file and its debug file."""
     ids_by_name = {}
     for path, facts in zip(paths, await inspect_files(list(paths)) if paths else (), strict=True):
         if isinstance(facts, Unusable):
             raise _refusal(path, facts.detail)
-        ids = well_formed(facts.ids)
-        if facts.role not in (Role.EXECUTABLE, Role.DEBUG) or not any(ids):
+        if facts.role not in (Role.EXECUTABLE, Role.DEBUG) or not any(ids := ids_to_give(facts)):
             raise _refusal(path, "it only supplements another file. Give the program or library that ran")
-        # The output keeps these ids. A hash would claim that this very copy ran, so it is given only as a last resort.
-        needs_hash = is_redacted(ids) or not (ids.gnu or ids.go)
-        ids_by_name[os.fsencode(path.name)] = ids if needs_hash else ids._replace(htlhash="")
+        ids_by_name[path.name] = ids
     return ids_by_name
+
+
+def ids_to_give(facts: FileFacts) -> ExecutableId:
+    """The output keeps these ids. A hash would claim that this very copy ran, so it is given only as a last resort."""
+    ids = well_formed(facts.ids)
+    return ids._replace(htlhash="") if any(ids.identifying()._replace(htlhash="")) else ids
+
+
+def with_binaries(message: bytes, ids_by_name: Mapping[str, ExecutableId]) -> tuple[bytes, set[str]]:
+    """The batch, and the base names that some mapping without an id had. Raises MalformedBatch."""
+    try:
+        batch, used = Completion(message), set()
+    except UnsupportedRevision:
+        return message, set()
+    for mapping in batch.mappings:
+        name = posixpath.basename(mapping.path).removesuffix(" (deleted)")
+        if name in ids_by_name and not any(mapping.ids):
+            batch.give_ids(mapping, ids_by_name[name])
+            used.add(name)
+    return batch.message(), used
 
 
 def _refusal(path: Path, problem: str) -> UsageError:

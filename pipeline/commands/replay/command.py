@@ -1,7 +1,6 @@
 """One run of `replay`, from its inputs to its closing table."""
 
 import asyncio
-import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, nullcontext
@@ -17,17 +16,21 @@ from pipeline.commands.replay.options import Format
 from pipeline.commands.replay.output import open_output, refuse_to_overwrite
 from pipeline.commands.replay.processing import Result, Summary, Task
 from pipeline.commands.replay.progress import Progress
-from pipeline.commands.replay.report import Report
+from pipeline.commands.replay.report import Report, Row
+from pipeline.commands.replay.root.folder import Root
+from pipeline.commands.replay.root.kallsyms import is_same_id, running_kernel_id
 from pipeline.commands.replay.tenants import Tenants
 from pipeline.commands.replay.workers import cancel_on, start_workers
 from pipeline.config.root import Config
 from pipeline.telemetry.logs import configure_logging
 from pipeline.telemetry.report.executable import merge_reports
 from pipeline.terminal import Failure, count_of, say
+from stages.formats.perf.names import KERNEL
 from stages.samples.filtering import Filter
 from symbolizer.reasons import Reason
 
 T = TypeVar("T")
+_MOST_LISTED = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Request:
     topic_range: TopicRange
     wanted: Filter
     binaries: tuple[Path, ...]
+    root: Path | None
     config_file: Path | None
     output: str | None  # None to publish
     format: Format
@@ -65,6 +69,7 @@ class _Replay:
             request.format,
             config.limits.per_batch,
             request.binaries,
+            request.root,
             compares=bool(request.base),
             publishes=publishes,
         )
@@ -77,7 +82,7 @@ class _Replay:
                 refuse_to_overwrite(name, [*local_paths([*self._inputs, *self._base]), *also_read], flag)
         with open_output(request.report) if request.report else nullcontext() as write_report:
             summary = self._publish() if request.output is None else self._write(request.output)
-            report = Report(summary.counts, summary.reports, {})
+            report = Report(summary.counts, summary.reports, summary.remarks)
             if write_report:
                 write_report(report.to_json(progress.notes()))
         for line in (*report.lines(), *progress.notes(), *self._hints(report), *self._tenants.warnings()):
@@ -138,10 +143,14 @@ class _Replay:
             raise Failure("interrupted before the end of the input") from None
 
     def _hints(self, report: Report) -> Iterator[str]:
-        if not self._config.symbolizer.sources and any(row.reason is Reason.NOT_FOUND for row in report.rows):
+        has_sources = self._request.root or self._config.symbolizer.sources
+        if not self._request.root and (names := [row.file_name for row in report.rows if _seems_at_hand(row)]):
+            listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+            yield f"This machine seems to have what would name {listed}. If it recorded the profile, add --root /."
+        elif not has_sources and any(row.reason is Reason.NOT_FOUND for row in report.rows):
             yield "No symbol source was given. Add --symbols DIR, --debuginfod URL or --store URL."
         for path in self._request.binaries:
-            if os.fsencode(path.name) not in self._progress.used_binaries:
+            if path.name not in self._progress.used_binaries:
                 yield f"warning: --binary {path}: no mapping without a build id is called {path.name}."
 
     def _unmatched(self) -> str:
@@ -149,10 +158,18 @@ class _Replay:
         return f" No sample of {count_of(batches, 'batch', 'batches')} passed the filters." if batches else ""
 
 
+def _seems_at_hand(row: Row) -> bool:
+    here, build_id = Root(Path("/")), row.report.ids.gnu
+    if row.weights.unnamed and row.path.startswith(KERNEL):
+        return not build_id or is_same_id(build_id, running_kernel_id(here))
+    return bool(row.weights.unnamed and row.report.quality is None and row.path.startswith("/") and here.file(row.path))
+
+
 def _joined(summaries: list[Summary]) -> Summary:
     first, *others = summaries
     for summary in others:
         first.counts.absorb(summary.counts)
+        first.remarks.update(summary.remarks)
         first.merged.absorb(summary.merged)
         first.base.absorb(summary.base)
     return replace(first, reports=merge_reports(summary.reports for summary in summaries))

@@ -3,15 +3,17 @@
 import logging
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.commands.replay.binaries import identify_binaries
+from pipeline.commands.replay.binaries import identify_binaries, with_binaries
 from pipeline.commands.replay.counting import SampleCounts
 from pipeline.commands.replay.inputs.pieces import Damage, Job, Note, Piece
 from pipeline.commands.replay.inputs.unpacking import unpack
 from pipeline.commands.replay.options import Format
+from pipeline.commands.replay.root.completer import Completer
+from pipeline.commands.replay.root.folder import Root
 from pipeline.config.symbolizer import SymbolizerConfig
 from pipeline.rewriter import Rewriter
 from pipeline.symbols import open_pool
@@ -20,7 +22,6 @@ from stages.errors import MalformedBatch
 from stages.formats.merged import Merged
 from stages.formats.otlp_json import to_json
 from stages.limits import DEFAULT_LIMITS, Limits
-from stages.samples.build_ids import with_build_ids
 from stages.samples.dating import with_time
 from stages.samples.filtering import Filter, keep_samples
 from symbolizer.executables import ExecutableId
@@ -36,6 +37,7 @@ class Task:
     format: Format
     limits: Limits = DEFAULT_LIMITS
     binaries: tuple[Path, ...] = ()
+    root: Path | None = None
     compares: bool = False
     publishes: bool = False
 
@@ -50,19 +52,21 @@ class Result:
     damage: list[Damage] = field(default_factory=list)
     batches: int = 0
     filtered_out: int = 0
-    used_binaries: set[bytes] = field(default_factory=set)  # their base names
+    used_binaries: set[str] = field(default_factory=set)  # their base names
 
 
 @dataclass(frozen=True)
 class Summary:
     reports: list[ExecutableReport]
     counts: SampleCounts
+    remarks: dict[str, str]
     merged: Merged
     base: Merged
 
 
 class Worker:
-    def __init__(self, task: Task, pool: Pool, binaries: Mapping[bytes, ExecutableId]) -> None:
+    def __init__(self, task: Task, pool: Pool, binaries: Mapping[str, ExecutableId], completer: Completer) -> None:
+        self._pool, self._completer = pool, completer
         self._task, self._binaries, config = task, binaries, task.symbolizer
         self.rewriter = Rewriter(
             pool,
@@ -94,7 +98,7 @@ class Worker:
         return result
 
     def summary(self) -> Summary:
-        return Summary(self.rewriter.report(), self._counts, self._merged, self._base)
+        return Summary(self.rewriter.report(), self._counts, self._completer.remarks, self._merged, self._base)
 
     def _unpacked(self, job: Job, result: Result) -> Iterator[Piece]:
         # In a merged format, a service would become a root frame or a label that the pprof input did not have.
@@ -117,10 +121,13 @@ class Worker:
             given = "its file's time" if piece.file_time else "the time at which it was read"
             result.notes.append(Note(piece.source, f"the profile has no time, so it was given {given}"))
         if self._binaries:
-            data, used = with_build_ids(data, self._binaries)
+            data, used = with_binaries(data, self._binaries)
             result.used_binaries |= used
         kept = keep_samples(data, task.wanted) if task.wanted else data
-        return None if kept is None else piece._replace(data=await self.rewriter.rewrite(kept))
+        if kept is None:
+            return None
+        completed = await self._completer.complete(piece._replace(data=kept), self._pool)
+        return piece._replace(data=await self.rewriter.rewrite(completed))
 
     def _keep(self, piece: Piece, result: Result) -> None:
         if self._task.publishes:
@@ -136,5 +143,8 @@ class Worker:
 @asynccontextmanager
 async def open_worker(task: Task) -> AsyncIterator[Worker]:
     binaries = await identify_binaries(task.binaries)
-    async with open_pool(task.symbolizer) as pool:
-        yield Worker(task, pool, binaries)
+    config = task.symbolizer
+    directories = [source.directory.path for source in config.sources if source.directory]
+    with closing(Completer(Root(task.root) if task.root else None, directories, config.kernel_frames)) as completer:
+        async with open_pool(config, first=completer.sources) as pool:
+            yield Worker(task, pool, binaries, completer)

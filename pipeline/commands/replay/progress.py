@@ -16,7 +16,7 @@ class Progress(progress.Progress):
 
     def __init__(self, total_bytes: int | None) -> None:
         self.batches = self.filtered_out = self.problems = 0
-        self.used_binaries: set[bytes] = set()
+        self.used_binaries: set[str] = set()
         self._sources_by_note: dict[str, dict[str, None]] = {}
         columns = "{task.description}", progress.BarColumn(), progress.DownloadColumn(), progress.TimeElapsedColumn()
         super().__init__(

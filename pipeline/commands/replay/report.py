@@ -28,6 +28,19 @@ _ADVICE = {
 }
 
 
+def reason_of(path: str, ids: ExecutableId, reason: Reason | None) -> str:
+    """Why a frame in this mapping is unnamed. `reason` is what the stages said of its executable."""
+    if is_kernel_path(path) and reason in (None, Reason.NOT_FOUND, Reason.NO_BUILD_ID):
+        return _KERNEL
+    if any(ids):
+        return reason or Reason.OUTSIDE_ANY_FUNCTION
+    return _JIT_CODE if JIT_MAP.fullmatch(path) else Reason.NO_BUILD_ID if path else _NO_MAPPING
+
+
+def advice_for(reason: str) -> str:
+    return _ADVICE.get(reason) or ADVICE[Reason(reason)]
+
+
 @dataclass(frozen=True)
 class Row:
     path: str
@@ -44,15 +57,11 @@ class Row:
     def reason(self) -> str | None:
         if not self.weights.unnamed:  # it may have kept the profiler's names, or be of another sample type
             return self.report.reason
-        if is_kernel_path(self.path) and self.report.reason in (None, Reason.NOT_FOUND):
-            return _KERNEL
-        if any(self.report.ids):
-            return self.report.reason or Reason.NOT_FOUND
-        return _JIT_CODE if JIT_MAP.fullmatch(self.path) else Reason.NO_BUILD_ID if self.path else _NO_MAPPING
+        return reason_of(self.path, self.report.ids, self.report.reason)
 
     @property
     def advice(self) -> str | None:
-        return self.reason and (_ADVICE.get(self.reason) or ADVICE[Reason(self.reason)])
+        return self.reason and advice_for(self.reason)
 
     def to_json(self) -> dict[str, object]:
         report = self.report
@@ -75,6 +84,7 @@ class Report:
         self._tally = counts.tally()
         self._older_batches = sum(one.batches for one in reports if one.reason is Reason.UNSUPPORTED_REVISION)
         by_ids: dict[File, ExecutableReport] = {report.ids: report for report in reports if any(report.ids)}
+        remarks = {_readable(path): _readable(remark) for path, remark in remarks.items()}
         self.rows = []
         for file, weights in (dict.fromkeys(by_ids, Weights()) | (self._tally.files if self._tally else {})).items():
             path, ids = counts.paths.get(file, ""), file if isinstance(file, ExecutableId) else ExecutableId()
@@ -122,6 +132,10 @@ class Report:
         yield from aligned([_HEADINGS, *rows, ("Total", *figures(total), "", "")], numbers=range(1, 5))
         weighed = "" if kind.name == "samples" else f" Samples are weighed by {kind.name} ({kind.unit})."
         yield from wrapped(f"A sample counts for each file in its stack, and shares are of all samples.{weighed}")
+
+
+def _readable(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="replace")
 
 
 def _symbols_of(report: ExecutableReport) -> str:

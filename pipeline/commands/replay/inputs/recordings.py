@@ -21,7 +21,7 @@ def read_recording(name: str, source: ReadAt | Iterable[bytes], file_time: int) 
     recording = Recording(source, file_time)
     try:
         for number, batch in enumerate(recording.batches(), 1):
-            yield Piece(name, f"batch {number}", batch)
+            yield Piece(name, f"batch {number}", batch, file_time=file_time)
     except MalformedBatch as error:
         yield Damage(name, "", str(error))
     yield from (Note(name, text) for text in recording.notes())

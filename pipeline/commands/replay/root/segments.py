@@ -1,0 +1,33 @@
+"""Whether a file could be the one that was mapped. Without a build id, nothing else tells another build apart."""
+
+from stages.samples.completing import Mapped
+from symbolizer.index.addresses import has_range_zero, load_bias
+from symbolizer.index.layout import Image
+
+_PAGES = 1 << 12, 1 << 14, 1 << 16
+
+
+def could_be_mapped(image: Image, mapping: Mapped) -> bool:
+    """The stages also accept a part of the code, since a build id vouches for the file. This wants all of it."""
+    if has_range_zero(mapping.start, mapping.limit, mapping.offset) or not mapping.limit:
+        return True  # it gives nothing to compare
+    bias = load_bias(image, mapping.start, mapping.limit, mapping.offset)
+    if bias is None or not image.loads:
+        return False
+    pages = _PAGES[:1] if image.machine in ("EM_X86_64", "EM_386") else _PAGES
+    return any(_is_whole(image, mapping.start - bias, mapping.limit - bias, mapping.offset, page) for page in pages)
+
+
+def _is_whole(image: Image, start: int, limit: int, offset: int, page: int) -> bool:
+    """For ELF addresses. A loader maps a code segment, or at first the whole file if that begins with code."""
+    first, last = min(image.loads), max(image.loads)
+    starts = {
+        code.address // page
+        for code in image.segments
+        if offset == 0 or code.file_offset is None or code.file_offset // page == offset // page
+    }
+    ends = {code.address + code.size for code in image.segments}
+    if start // page == first.address // page and offset < page:
+        starts.add(start // page)
+        ends |= {last.address + last.size, last.address + last.file_size}
+    return start // page in starts and any((end - 1) // page == (limit - 1) // page for end in ends)
