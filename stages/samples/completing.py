@@ -42,10 +42,8 @@ class Completion:
                 self._unnamed[mark >> 1].append(location)
         self.mappings = []
         for position in sorted(used - {0}):
-            entry, ids = (
-                self._dictionary.mapping_table[position],
-                attributes.executable_of(sent.mappings.entry(position)),
-            )
+            entry = self._dictionary.mapping_table[position]
+            ids = attributes.executable_of(sent.mappings.entry(position))
             path = sent.strings.entry(entry.filename_strindex % 2**32).head(_LONGEST_PATH)
             place = entry.memory_start, entry.memory_limit, entry.file_offset
             self.mappings.append(Mapped(position, path.decode(errors="surrogateescape"), ids or ExecutableId(), *place))
@@ -67,7 +65,7 @@ class Completion:
         self._begin_changes()
         table, entry = self._dictionary.attribute_table, self._dictionary.mapping_table[mapping.position]
         for kind, value in ids._asdict().items():
-            if value:
+            if value and value != getattr(mapping.ids, kind):
                 entry.attribute_indices.append(len(table))
                 key = self._string(f"process.executable.build_id.{kind}".encode())
                 table.add(key_strindex=key, value={"string_value": value.encode()})

@@ -13,7 +13,7 @@ class JitMap:
 
     def __init__(self, text: bytes) -> None:
         """A last line without its end is still being written, and is left out."""
-        edges = []
+        edges: list[tuple[int, int, bytes]] = []
         for start, size, name in _ENTRY.findall(text):
             edges += (int(start, 16), 1, name), (int(start, 16) + int(size, 16), -1, name)
         self._starts, self._names = [0], [(0, b"")]  # from each start on: how many names there are, and one of them

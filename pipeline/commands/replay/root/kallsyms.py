@@ -103,9 +103,7 @@ class KernelSymbols:
         module = name.encode(errors="replace")
         loaded = re.search(rb"^%b \d+ .* 0x([0-9a-f]+)" % re.escape(module), root.read("/proc/modules"), re.MULTILINE)
         if not (loaded and (address := int(loaded[1], 16))):
-            raise NoKernelSymbols(
-                "The kernel under --root has not loaded this module, or hides its address from this user."
-            )
+            raise NoKernelSymbols("Under --root, /proc/modules lacks this module, or hides its address from this user.")
         build_id = _id_in(root.read(f"/sys/module/{name}/notes/.note.gnu.build-id"))
         if mapping.ids.gnu and build_id:
             is_same = is_same_id(mapping.ids.gnu, build_id)
