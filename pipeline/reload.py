@@ -35,6 +35,8 @@ async def reloading_on_sighup(
                 await _reload(file, running, sources, pool)
             except UsageError as error:
                 log.error("Cannot reload, so the old settings stay: %s", "; ".join(str(error).split("\n       ")))
+            except OSError as error:  # such as a source's part of the cache that cannot be written
+                log.error("Cannot reload, so the old settings stay: %s", error)
             except Exception as error:  # its text could quote the file
                 log.error("Reloading failed with an internal error: %s", type(error).__name__)
 
@@ -53,7 +55,7 @@ async def reloading_on_sighup(
 async def _reload(file: Path, running: Config, sources: ConfiguredSources, pool: Pool) -> None:
     config = await in_thread(FILES, load_config, file)
     wanted = await in_thread(FILES, sources.update, config.symbolizer.sources)
-    await pool.replace_sources(wanted)
+    await pool.finder.replace_sources(wanted)
     set_level(level := config.telemetry.logs.level)
     log.info("Reloaded %s: %s, and the log level is %s", file, count_of(len(wanted), "symbol source"), level)
     if others := [dotted(key) for key in changed_keys(running, config) if key not in _RELOADED_KEYS]:

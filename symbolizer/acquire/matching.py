@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
-from symbolizer.executables import REDACTED, ExecutableId, FileFacts, Role
+from symbolizer.executables import ExecutableId, FileFacts, Role
 from symbolizer.reasons import Quality
+from symbolizer.store.origin import Origin
 
-# What Go's linker derives from the redacted Go id. It marks such a program when the Go id itself is not at hand.
-BAZEL_GNU_ID = "498919aff001d8366249403a2544fba2d833084f"
+_SET_BY_HAND = "its Go build id was set by hand, as Bazel does, so other programs share it"
 
 _HEX = re.compile(r"(?:[0-9a-f]{2}){1,64}")
 _GO_ID = re.compile(r"[ -~]{1,200}")
@@ -26,17 +26,20 @@ class Rank(NamedTuple):
     """Orders the indexes that one executable could have. Greater is better."""
 
     quality: Quality
+    origin: Origin  # the most trusted that offers this quality
     has_go_table: bool
     has_dwarf: bool
     is_whole: bool  # it has the dwz and split files that it refers to
+    line_share: float  # 0 where it was never measured
     is_loadable: bool  # so it knows the true file offsets, and the PLT
     files: int
 
     @classmethod
-    def of(cls, files: Sequence[FileFacts]) -> "Rank":
+    def of(cls, files: Sequence[FileFacts], origin: Origin = Origin.OPERATOR) -> "Rank":
         loadable = [facts for facts in files if facts.role is Role.EXECUTABLE]
         has_go_table, has_dwarf = any(facts.is_go for facts in loadable), any(facts.has_dwarf for facts in files)
-        return cls(max(facts.quality for facts in files), has_go_table, has_dwarf, True, bool(loadable), len(files))
+        quality, line_share = max(facts.quality for facts in files), max(map(_line_share, files))
+        return cls(quality, origin, has_go_table, has_dwarf, True, line_share, bool(loadable), len(files))
 
     def is_full(self, program: FileFacts) -> bool:
         """Whether no other file could add a name, a line or an inlined call."""
@@ -74,8 +77,13 @@ def corrected(wanted: ExecutableId, files: Iterable[FileFacts]) -> ExecutableId:
     return wanted
 
 
-def is_redacted(ids: ExecutableId) -> bool:
-    return ids.go == REDACTED or ids.gnu == BAZEL_GNU_ID
+def is_set_by_hand(ids: ExecutableId) -> bool:
+    """Whether it has build ids, but only such as other programs share."""
+    gnu, go, _ = ids.identifying()
+    return bool(ids.gnu or ids.go) and not (gnu or go)
+
+
+is_redacted = is_set_by_hand
 
 
 def is_exact(wanted: ExecutableId, facts: FileFacts) -> bool:
@@ -101,7 +109,23 @@ def belongs_to(wanted: ExecutableId, facts: FileFacts) -> bool:
         return False
     if is_exact(wanted, facts):
         return True
-    return _shares_a_build_id(wanted, facts.ids) and not (is_redacted(wanted) or is_redacted(facts.ids))
+    return _shares_a_build_id(wanted.identifying(), facts.ids.identifying())
+
+
+def is_reference_of(wanted: ExecutableId, facts: FileFacts) -> bool:
+    """Whether a search for these ids, in any of their readings, could have settled on this file."""
+    return any(belongs_to(ids, facts) for ids in (corrected(wanted, [facts]), *other_readings(wanted)))
+
+
+def is_index_of(indexed: ExecutableId, files: Sequence[FileFacts]) -> bool:
+    """Whether an index with these ids can have been built from these files."""
+    if any(build_ids_conflict(indexed, facts.ids) for facts in files):
+        return False
+    if any(_shares_a_build_id(indexed.identifying(), facts.ids) for facts in files):
+        return True
+    # A debug file has no htlhash, and a file that was given by its path has a longer digest in its place.
+    hashes = [facts.ids.htlhash for facts in files if len(facts.ids.htlhash) == len(indexed.htlhash)]
+    return indexed.gnu in (facts.ids.gnu for facts in files) and (indexed.htlhash in hashes or not hashes)
 
 
 def is_linked(program: FileFacts, other: FileFacts) -> bool:
@@ -136,10 +160,10 @@ def find_reference(wanted: ExecutableId, files: Sequence[FileFacts], earlier: Fi
         raise Ambiguous("different programs have this id, and none is known to be the one that ran")
     if contenders:
         return max(contenders, key=lambda facts: facts.role is Role.EXECUTABLE)
-    if is_redacted(wanted) and not wanted.htlhash:
-        raise Ambiguous("all Go programs that Bazel builds share this id, and the profile gives no htlhash")
-    if any(_shares_a_build_id(wanted, facts.ids) and is_redacted(facts.ids) for facts in files):
-        raise Ambiguous("all Go programs that Bazel builds share this id, and no file has the htlhash of this one")
+    if is_set_by_hand(wanted) and not wanted.htlhash:
+        raise Ambiguous(f"{_SET_BY_HAND}, and the profile gives no htlhash")
+    if any(_shares_a_build_id(wanted, facts.ids) and is_set_by_hand(facts.ids) for facts in files):
+        raise Ambiguous(f"{_SET_BY_HAND}, and no file has the htlhash of this one")
     return None
 
 
@@ -154,9 +178,10 @@ def certainly_of(ids: ExecutableId, reference: FileFacts, files: Sequence[FileFa
     }
 
 
-def choose(files: Sequence[FileFacts]) -> list[int]:
+def choose(files: Sequence[FileFacts], origins: Sequence[Origin] = ()) -> list[int]:
     """The positions of the files of one program that are worth merging, the best first. The earlier of equals wins."""
-    ranked = sorted(range(len(files)), key=lambda at: _worth(files[at]), reverse=True)
+    origins = origins or [Origin.OPERATOR] * len(files)
+    ranked = sorted(range(len(files)), key=lambda at: _worth(files[at], origins[at]), reverse=True)
     chosen = ranked[:1]
     if chosen and files[chosen[0]].role is not Role.EXECUTABLE:
         chosen += [at for at in ranked if files[at].role is Role.EXECUTABLE][:1]
@@ -165,8 +190,14 @@ def choose(files: Sequence[FileFacts]) -> list[int]:
     return chosen
 
 
-def _worth(facts: FileFacts) -> tuple[int, ...]:
-    return facts.quality, facts.has_dwarf, not facts.is_extract, not facts.needs_dwz, facts.role is Role.EXECUTABLE
+def _worth(facts: FileFacts, origin: Origin) -> tuple[float, ...]:
+    completeness = _line_share(facts), not facts.is_extract, not facts.needs_dwz, facts.role is Role.EXECUTABLE
+    return facts.quality, facts.has_dwarf, origin, *completeness
+
+
+def _line_share(facts: FileFacts) -> float:
+    """Rounded, because two forms of one file's DWARF measure a little differently."""
+    return round(facts.line_share or 0.0, 1)
 
 
 def _differ(one: object, other: object) -> bool:

@@ -4,16 +4,19 @@ from collections.abc import Awaitable, Collection, Sequence
 from math import inf
 from typing import NamedTuple
 
-from symbolizer.acquire import matching
-from symbolizer.acquire.circuit_breaker import Answer, GuardedSource
+from symbolizer.acquire import matching, trust
+from symbolizer.acquire.guarded_source import Answer, GuardedSource
 from symbolizer.acquire.matching import Ambiguous, Rank
+from symbolizer.acquire.trust import Claim
 from symbolizer.acquire.work import Work
-from symbolizer.executables import REDACTED, ExecutableId, FileFacts, Role
-from symbolizer.reasons import Reason, SourceUnavailable
+from symbolizer.executables import ExecutableId, FileFacts, Role
+from symbolizer.reasons import Quality, Reason, SourceUnavailable
 from symbolizer.sources.base import Downloads, Findings, Offer, Rejection
 from symbolizer.store.layout import spell_crc
+from symbolizer.store.origin import Origin
 
 _NO_MATCH = "not asked: it is not for this executable's file name or image"
+_MOST_RIVALS = 8
 
 
 class Candidate(NamedTuple):
@@ -25,6 +28,10 @@ class Candidate(NamedTuple):
         """Changes when the content does."""
         return self.offer.sha256 or f"{self.offer.location}@{self.offer.revision}"
 
+    @property
+    def claim(self) -> Claim:
+        return Claim(self.offer.facts, self.offer.origin, self.source.name, self.source.source.uses_hints)
+
 
 class Search:
     """One pass over the sources. It also keeps what an operator would want to know of that pass."""
@@ -34,6 +41,8 @@ class Search:
     ) -> None:
         self.wanted, self.downloads, self._work = wanted, downloads, work
         self.reference: FileFacts | None = None
+        self.origin = Origin.OPERATOR  # the most trusted among the files of the best quality
+        self.rivals: list[str] = []
         self.answers = {source.name: _NO_MATCH for source in sources if not source.source.may_ask(work.hints)}
         self.problems: list[Rejection] = []
         self.watched = set(filter(None, wanted))  # ids under which a new file would matter
@@ -46,30 +55,35 @@ class Search:
         self._unavailable: set[GuardedSource] = set()
         self._ruled_out: set[tuple[GuardedSource, str]] = set()
 
-    async def main_files(self, earlier: FileFacts | None, local_only: bool) -> list[Candidate]:
-        """The best files not yet ruled out. Raises `Ambiguous`."""
+    async def main_files(self, earlier: Claim | None, has_full: Origin | None) -> list[Candidate]:
+        """The best files not yet ruled out. `has_full` is the origin of a full index, if any. Raises `Ambiguous`."""
         while True:
             try:
                 chosen, ambiguity = self._choose(earlier), None
             except Ambiguous as error:
                 chosen, ambiguity = [], error
             files = [candidate.offer.facts for candidate in chosen]
-            # Asking a directory costs nothing and tells nobody, so a full file stops only the remote sources.
-            if await self._ask_next(local_only or bool(files and Rank.of(files).is_full(files[0]))):
+            is_full = files and Rank.of(files).is_full(files[0])
+            if await self._ask_next(max(self.origin, has_full or self.origin) if is_full else has_full):
                 continue
             if ambiguity:
                 raise ambiguity
-            if self.reference or not self._other_readings or (earlier and earlier.ids.gnu == self.wanted.gnu):
+            if self.reference or not self._other_readings or (earlier and earlier.facts.ids.gnu == self.wanted.gnu):
                 return chosen
             self.wanted = self._other_readings.pop(0)
             self.watched.add(self.wanted.gnu)
+
+    @property
+    def may_gain_files_unannounced(self) -> bool:
+        return any(source.gains_files_unannounced for source in self._sources)
 
     async def dwz_file(self, gnu: str) -> Candidate | None:
         ids = matching.well_formed(ExecutableId(gnu))
         self.watched.add(gnu)
         for source in self._sources:
             if any(source.source.understood(ids)) and source not in self._unavailable:
-                for found in await self._offers(source, source.find(ids, self.downloads, self._work)):
+                asking = source.find_dwz(ids.gnu, self._question(), self.downloads, self._work)
+                for found in await self._offers(source, asking):
                     if found.offer.facts.ids.gnu == gnu and self._may_use(found):
                         return found
         return None
@@ -83,7 +97,7 @@ class Search:
             if not missing or source in self._unavailable:
                 continue
             offers = await self._offers(source, source.find_split(sorted(missing), owner, self._work))
-            for found in sorted(offers, key=lambda found: -len(found.offer.facts.split_units)):
+            for found in sorted(offers, key=lambda found: (-found.offer.origin, -len(found.offer.facts.split_units))):
                 if self._may_use(found) and not missing.isdisjoint(found.offer.facts.split_units):
                     missing.difference_update(found.offer.facts.split_units)
                     chosen.append(found)
@@ -99,27 +113,57 @@ class Search:
     def _may_use(self, candidate: Candidate) -> bool:
         return (candidate.source, candidate.stamp) not in self._ruled_out
 
-    def _choose(self, earlier: FileFacts | None) -> list[Candidate]:
-        self.reference, files = None, [found.offer.facts for found in self._found]
-        self.wanted = matching.corrected(self.wanted, [*files, earlier] if earlier else files)
-        reference = matching.find_reference(self.wanted, files, earlier)
-        if reference is None:
+    def _choose(self, earlier: Claim | None) -> list[Candidate]:
+        claims = [*(found.claim for found in self._found), *filter(None, [earlier])]
+        self.wanted = matching.corrected(self.wanted, [claim.facts for claim in claims])
+        heard = [found for found in self._found if not trust.is_overruled(self.wanted, found.claim, claims)]
+        files = [found.offer.facts for found in heard]
+        self.reference = None
+        self._note_rivals([])
+        if not (reference := matching.find_reference(self.wanted, files, earlier.facts if earlier else None)):
             return []
         self.reference, ids = reference, matching.widened(self.wanted, reference)
         self.watched.update(filter(None, ids))
-        ours = matching.certainly_of(ids, reference, files)
-        usable = [found for found in self._found if found.offer.facts in ours and self._may_use(found)]
-        return [usable[at] for at in matching.choose([found.offer.facts for found in usable])]
+        # A rival that was overruled casts doubt on the debug files of agents and images, but not on the operator's.
+        trusted = matching.certainly_of(ids, reference, files)
+        beyond_doubt = matching.certainly_of(ids, reference, [found.offer.facts for found in self._found])
+        ours = [f for f in heard if f.offer.facts in (trusted if f.claim.standing is Origin.OPERATOR else beyond_doubt)]
+        ours = list(filter(self._may_use, ours))
+        usable = [found for found in ours if not trust.is_needless(found.claim, (other.claim for other in ours))]
+        self._note_rivals(usable)
+        if usable:
+            self.origin = max((found.offer.facts.quality, found.offer.origin) for found in usable)[1]
+        ranked = matching.choose([found.offer.facts for found in usable], [found.offer.origin for found in usable])
+        return [usable[at] for at in ranked]
+
+    def _note_rivals(self, usable: list[Candidate]) -> None:
+        """Files that claim the id and would give other names. Copies and extracts of a file in use are none."""
+        ids, self.rivals = matching.widened(self.wanted, self.reference), []
+        copies = {(found.offer.facts, found.offer.size) for found in usable}
+        for found in self._found:
+            offer, facts = found.offer, found.offer.facts
+            if not matching.belongs_to(ids, facts) or not self._may_use(found) or (facts, offer.size) in copies:
+                continue
+            if self.reference is None:
+                why = "is not known to be of the program that ran"
+            elif not matching.is_same_program(self.reference, facts):
+                why = "is another program"
+            elif offer.origin < Origin.OPERATOR and facts.quality >= Quality.NAMES and not facts.is_extract:
+                why = "yields to a more trusted file"
+            else:
+                continue
+            self.rivals.append(f"{offer.location} in {found.source.name} (from: {offer.origin.name.lower()}) {why}")
+        del self.rivals[_MOST_RIVALS:]
 
     def _question(self) -> ExecutableId:
         ids = matching.widened(self.wanted, self.reference)
-        return ids._replace(go="") if ids.go == REDACTED else ids
+        return ids._replace(go=ids.identifying().go)
 
-    async def _ask_next(self, local_only: bool) -> bool:
+    async def _ask_next(self, has_full: Origin | None) -> bool:
         """False when none is left. A source is asked again once a file has revealed more of the ids."""
         for source in self._sources:
             ids = source.source.understood(self._question())
-            if not self._is_left_to_ask(source, ids, local_only):
+            if not self._is_left_to_ask(source, ids, has_full):
                 continue
             self._asked.add((source, ids))
             if not any(ids):
@@ -128,23 +172,26 @@ class Search:
             offers = await self._offers(source, source.find(ids, self.downloads, self._work), is_main=True)
             self._keep(offers)
             return True
-        return await self._ask_by_checksum(local_only)
+        return await self._ask_by_checksum(has_full)
 
-    async def _ask_by_checksum(self, local_only: bool) -> bool:
+    async def _ask_by_checksum(self, has_full: Origin | None) -> bool:
         """A program without a build id knows its debug file only by the checksum in `.gnu_debuglink`."""
         if not (self.reference and (crc := spell_crc(self.reference.debuglink_crc))):
             return False
         self.watched.add(crc)
         for source in self._sources:
-            if self._is_left_to_ask(source, crc, local_only):
+            if self._is_left_to_ask(source, crc, has_full):
                 self._asked.add((source, crc))
-                self._keep(await self._offers(source, source.find_linked(crc, self._work)))
+                self._keep(await self._offers(source, source.find_linked(crc, self._question(), self._work)))
                 return True
         return False
 
-    def _is_left_to_ask(self, source: GuardedSource, question: ExecutableId | str, local_only: bool) -> bool:
-        is_excluded = (local_only and source.source.remote) or source in self._unavailable
-        return not is_excluded and (source, question) not in self._asked
+    def _is_left_to_ask(self, source: GuardedSource, question: ExecutableId | str, has_full: Origin | None) -> bool:
+        """A directory costs nothing and tells nobody. Other sources are asked until a trusted file is full."""
+        is_settled = has_full is Origin.OPERATOR or (has_full is Origin.IMAGE and not source.source.reports_changes)
+        if source.source.remote and is_settled and source.name not in self._work.announced_by:
+            return False
+        return source not in self._unavailable and (source, question) not in self._asked
 
     def _keep(self, offers: list[Candidate]) -> None:
         known = {(found.source, found.stamp) for found in self._found}
@@ -168,7 +215,7 @@ class Search:
                 self.answers[source.name] += f"; {Reason.SOURCE_UNAVAILABLE}: {answer.failure}"
         # Of two files that look alike the larger has more in it. The name makes the choice the same everywhere.
         offers = [Candidate(found, source) for found in answer.findings if isinstance(found, Offer)]
-        return sorted(offers, key=lambda found: (-found.offer.size, found.stamp))
+        return sorted(offers, key=lambda found: (-found.offer.origin, -found.offer.size, found.stamp))
 
     def _note_failure(self, source: GuardedSource, failure: str) -> None:
         self.problems.append(Rejection(Reason.SOURCE_UNAVAILABLE, f"{source.name}: {failure}"))

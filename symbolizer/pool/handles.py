@@ -14,7 +14,7 @@ class Handle:
         self.key, self.index, self.leases = key, index, 1
 
 
-class Handles:
+class OpenIndexes:
     def __init__(self, max_handles: int, max_mapped_bytes: int) -> None:
         self.max_handles, self.max_mapped_bytes = max_handles, max_mapped_bytes
         self.mapped_bytes = 0

@@ -1,61 +1,67 @@
-"""When each executable was first seen. The cache keeps it, so that a restart does not wait for known misses again."""
+"""When each missing executable was first seen, in a form that outlives a process. No I/O."""
 
-import asyncio
 import hashlib
-import json
-from contextlib import suppress
-from dataclasses import dataclass
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
-
-from symbolizer.cache.disk import DiskCache, Kind, mark_used
-from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import ExecutableId
 
+MOST_SIGHTINGS = 65_536
 
-@dataclass(frozen=True, slots=True)
-class Sighting:
+_MAGIC = b"otlp-symbolizer sightings 1\n"
+_RECORD = struct.Struct(">Q?d8s")  # a `Sighting` and its key; records sort by when they were last seen
+_KEY = slice(-8, None)
+
+
+class Sighting(NamedTuple):
+    last_seen: int  # Unix time in milliseconds
+    is_missed: bool  # False once it has names, which overrules an older snapshot
     first_seen: float  # Unix time
-    is_missed: bool = False  # every source has answered, and none had a full file
-
-
-_SIGHTING = TypeAdapter(Sighting)
 
 
 class Sightings:
-    def __init__(self, cache: DiskCache) -> None:
-        self._cache = cache
-        self._unsaved: dict[ExecutableId, Sighting] = {}
-        self._saver: asyncio.Task[None] | None = None
+    """Keeps those that were seen last, packed, because most belong to programs that will never run again."""
 
-    def recall(self, ids: ExecutableId, first_seen: float) -> Sighting:
-        """The saved one, or else a new one. It blocks for one small file."""
-        try:
-            return _SIGHTING.validate_python(self._cache.read_json(Kind.SIGHTINGS, _key(ids)))
-        except ValidationError:
-            self.save(ids, sighting := Sighting(first_seen))
-            return sighting
+    def __init__(self, snapshots: Iterable[bytes] = ()) -> None:
+        self.changes = 0
+        self._records: dict[bytes, bytes] = {}
+        for snapshot in snapshots:
+            self.merge(snapshot)
 
-    def save(self, ids: ExecutableId, sighting: Sighting) -> None:
-        self._unsaved[ids] = sighting
-        if self._saver is None or self._saver.done():
-            self._saver = asyncio.create_task(self._write_unsaved())
+    def __len__(self) -> int:
+        return len(self._records)
 
-    async def flush(self) -> None:
-        if self._saver:
-            await self._saver
+    def get(self, ids: ExecutableId) -> Sighting | None:
+        record = self._records.get(_key(ids))
+        return Sighting(*_RECORD.unpack(record)[:-1]) if record else None
 
-    def mark_used(self, ids: ExecutableId) -> None:
-        """Blocks."""
-        mark_used(self._cache.path(Kind.SIGHTINGS, _key(ids)))
+    def put(self, ids: ExecutableId, sighting: Sighting) -> None:
+        key = _key(ids)
+        self._records[key] = _RECORD.pack(*sighting, key)
+        self.changes += 1
+        self._trim()
 
-    async def _write_unsaved(self) -> None:
-        while self._unsaved:
-            ids, sighting = self._unsaved.popitem()
-            with suppress(OSError):  # then its records wait once more after a restart
-                await in_thread(FILES, self._cache.write_json, Kind.SIGHTINGS, _key(ids), sighting)
+    def dump(self) -> bytes:
+        return _MAGIC + b"".join(self._records.values())
+
+    def merge(self, snapshot: bytes) -> None:
+        """Takes the earliest first sighting, and the latest word on whether it is missed. Ignores other content."""
+        if not snapshot.startswith(_MAGIC) or (len(snapshot) - len(_MAGIC)) % _RECORD.size:
+            return
+        for start in range(len(_MAGIC), len(snapshot), _RECORD.size):
+            record = snapshot[start : start + _RECORD.size]
+            if (known := self._records.setdefault(record[_KEY], record)) != record:
+                last_seen, is_missed, first_seen, key = _RECORD.unpack(max(known, record))
+                first_seen = min(first_seen, _RECORD.unpack(min(known, record))[2])
+                self._records[key] = _RECORD.pack(last_seen, is_missed, first_seen, key)
+        self._trim()
+
+    def _trim(self) -> None:
+        if len(self._records) > MOST_SIGHTINGS:
+            kept = sorted(self._records.values())[-(MOST_SIGHTINGS * 9 // 10) :]
+            self._records = {record[_KEY]: record for record in kept}
 
 
-def _key(ids: ExecutableId) -> str:
-    """Unlike the cache's other keys, it is the same for every builder version."""
-    return hashlib.sha256(json.dumps(ids).encode()).hexdigest()
+def _key(ids: ExecutableId) -> bytes:
+    return hashlib.blake2b("\0".join(ids).encode(errors="surrogatepass"), digest_size=8).digest()

@@ -50,7 +50,7 @@ class Rejection:
 
     reason: Reason
     detail: str
-    is_partial: bool = False  # it may be a file that is still being copied
+    is_partial: bool = False  # the rest may still come, as when a file is being copied
 
 
 Findings = Sequence[Offer | Rejection]
@@ -71,6 +71,7 @@ class SourceContext:
     inspect: Callable[[Path], Awaitable[FileFacts | Unusable]]
     inspect_all: Callable[[list[Path]], Awaitable[list[FileFacts | Unusable]]]
     changed: Callable[[Collection[str]], None]  # takes the ids, units and digests of files that came, changed or left
+    retry_missing: float = 300.0  # seconds after which a source should look at its own listings again
 
 
 class Source(ABC):

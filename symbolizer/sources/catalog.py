@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 from pydantic import TypeAdapter
 
 from symbolizer.cache.disk import DiskCache, Kind, key_of, mark_used
-from symbolizer.executables import REDACTED, Defect, FileFacts, Unusable
+from symbolizer.executables import Defect, FileFacts, Unusable
 from symbolizer.sources.tree import Signature
 from symbolizer.store.layout import spell_crc
 
@@ -29,7 +29,7 @@ class Listing(NamedTuple):
     def of(cls, signature: Signature, content: FileFacts | Unusable) -> Self:
         text = json.dumps(_CONTENT.dump_python(content, exclude_defaults=True), separators=(",", ":"))
         others = (*content.split_units, spell_crc(content.crc)) if isinstance(content, FileFacts) else ()
-        ids = tuple(value for value in (*(content.ids or ()), *others) if value and value != REDACTED)
+        ids = tuple(value for value in (*(content.ids or ()), *others) if value)
         return cls(signature, text, ids, isinstance(content, Unusable) and content.defect is Defect.UNREADABLE)
 
     @property

@@ -98,7 +98,7 @@ def go_program(name, *linker_flags):
     directory = _workspace(GO_SOURCE, "main.go", name)
     flags = " ".join(["-B gobuildid", *linker_flags])
     run(need("go"), "build", f"-ldflags={flags}", "-o", name, "main.go", cwd=directory, env=_GO_ENVIRONMENT)
-    go_id = re.search(rb"Go\0\0(redacted|[\w/-]{83})", (directory / name).read_bytes())[1].decode()
+    go_id = re.search(rb"Go\0\0(redacted|none|v1\.2|[\w/-]{83})", (directory / name).read_bytes())[1].decode()
     return from_binary(directory / name, f"main.{name}", go_id)
 
 

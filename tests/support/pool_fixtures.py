@@ -1,7 +1,7 @@
 import pytest
 
 from symbolizer import DirectorySource, Pool, Settings
-from symbolizer.acquire import circuit_breaker as guard
+from symbolizer.acquire import guarded_source as guard
 from symbolizer.sources import directory, store
 
 

@@ -8,15 +8,15 @@ import time
 import numpy as np
 
 from symbolizer import ExecutableId, Reason, resolve
-from symbolizer.acquire.jobs import inspect_files
+from symbolizer.acquire.jobs import inspect_files, split_units_needed
 from symbolizer.cache.disk import key_of, sha256_of
 from symbolizer.executables import FileFacts, Role
 from symbolizer.index.layout import Image, Segment
 from symbolizer.indexer.writer import Tables, write_index
 from symbolizer.reasons import Quality
 from symbolizer.sources.base import Offer, Source
-from symbolizer.store.layout import Record
-from symbolizer.store.writer import put_file
+from symbolizer.store.origin import Origin
+from symbolizer.store.writer import StoreWriter
 
 
 async def eventually(condition, seconds=90):
@@ -48,11 +48,11 @@ async def until_named(pool, program, with_lines=False):
     await eventually(is_named)
 
 
-async def put(store, path):
+async def put(store, path, origin=Origin.OPERATOR):
     """Uploads one file, and returns what `remove_file` needs."""
     (facts,), sha256, size = await inspect_files([path]), sha256_of(path), path.stat().st_size
-    await put_file(store, path, path.name, sha256, size, facts)
-    return sha256, Record.of(path.name, size, facts)
+    writer = StoreWriter(store, origin, split_units_needed)
+    return sha256, (await writer.put(path, path.name, sha256, size, facts)).record
 
 
 def built(pool):
@@ -72,6 +72,17 @@ async def ask(pool, number, max_wait=None):
         return only_name(answers[numbered(number)])
 
 
+async def until_numbered(pool, number):
+    async def is_named():
+        return await ask(pool, number) == f"f{number}"
+
+    await eventually(is_named)
+
+
+async def until_idle(pool):
+    await eventually(lambda: not pool.statistics().acquiring)
+
+
 class NumberedSource(Source):
     """Shares a finished index for every `numbered` id, with one function that is named after the number."""
 
@@ -84,7 +95,7 @@ class NumberedSource(Source):
         self.gate.set()
         self._padding, self._ids = padding, {}
 
-    async def find(self, ids, new_file, hints):
+    async def find(self, ids, downloads, hints):
         self.finds += 1
         await self.gate.wait()
         sha256 = hashlib.sha256(ids.gnu.encode()).hexdigest()

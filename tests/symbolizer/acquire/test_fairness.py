@@ -6,7 +6,7 @@ import hashlib
 import pytest
 
 from symbolizer import DebuginfodSource, Reason
-from symbolizer.acquire import builder, circuit_breaker, jobs
+from symbolizer.acquire import builder, guarded_source, jobs
 from symbolizer.cache.locks import holding
 from symbolizer.sources.hints import Hints
 from tests.support.debuginfod import serving
@@ -18,16 +18,16 @@ pytestmark = pytest.mark.usefixtures("quick_sources")
 
 @pytest.fixture
 def soon_slow(monkeypatch):
-    monkeypatch.setattr(circuit_breaker, "SLOW_AFTER_SECONDS", 0.05)
-    monkeypatch.setattr(circuit_breaker, "REPORT_AFTER_SECONDS", 0.1)
+    monkeypatch.setattr(guarded_source, "SLOW_AFTER_SECONDS", 0.05)
+    monkeypatch.setattr(guarded_source, "REPORT_AFTER_SECONDS", 0.1)
 
 
 def start(pool, numbers):
-    pool.hint({numbered(number): Hints() for number in numbers})
+    pool.finder.hint({numbered(number): Hints() for number in numbers})
 
 
 async def test_the_most_waiting_frames_go_first(new_pool, monkeypatch):
-    monkeypatch.setattr(circuit_breaker, "LOOKUPS_AT_ONCE", 1)
+    monkeypatch.setattr(guarded_source, "LOOKUPS_AT_ONCE", 1)
     monkeypatch.setattr("symbolizer.acquire.slots._SORT_EVERY_SECONDS", 0)
     order = []
 
@@ -42,10 +42,10 @@ async def test_the_most_waiting_frames_go_first(new_pool, monkeypatch):
         start(pool, [1])
         await eventually(lambda: order)
         for number, frames in ((2, 20), (3, 50), (4, 5)):
-            pool.hint({numbered(number): Hints(frames=frames)})
-        await eventually(lambda: len(pool._sources[0]._lookups._waiting) == 3)
+            pool.finder.hint({numbered(number): Hints(frames=frames)})
+        await eventually(lambda: len(pool.finder.sources[0]._lookups._waiting) == 3)
         for _ in range(100):  # few frames, but in many batches
-            pool.needs_hints([numbered(4)])
+            pool.finder.needs_hints([numbered(4)])
         source.gate.set()
         await eventually(lambda: len(order) == 4)
     assert order == [1, 4, 3, 2]
@@ -64,11 +64,11 @@ async def test_slow_downloads_are_reported_and_hold_up_no_small_file(new_pool, s
         server.behaviour = trickle
         server.add(program.ids.gnu, debuginfo=program.full)
         start(pool, range(1, trickling + 1))
-        await eventually(lambda: len(under_way) >= min(trickling, circuit_breaker.LOOKUPS_AT_ONCE))
-        await eventually(lambda: len(pool._sources[0]._lookups._waiting) == 0 and "is slow" in caplog.text)
+        await eventually(lambda: len(under_way) >= min(trickling, guarded_source.LOOKUPS_AT_ONCE))
+        await eventually(lambda: len(pool.finder.sources[0]._lookups._waiting) == 0 and "is slow" in caplog.text)
         assert pool.explain(numbered(1)).answers[server.url].startswith("slow: ")
         assert pool.pending([numbered(1)], 0.001)
-        circuit_breaker.SLOW_AFTER_SECONDS = 500  # or a busy machine makes the small file slow too
+        guarded_source.SLOW_AFTER_SECONDS = 500  # or a busy machine makes the small file slow too
         assert await name_in(pool, program, max_wait=90) == "alpha"
 
 
@@ -90,9 +90,9 @@ async def test_slow_fetches_leave_room_for_others_and_all_end(new_pool, soon_slo
     async with new_pool(source := Trickling(), max_builds=1) as pool:
         start(pool, range(1, 41))
         await eventually(lambda: len(source.begun) == 40)
-        circuit_breaker.SLOW_AFTER_SECONDS = 500
+        guarded_source.SLOW_AFTER_SECONDS = 500
         assert await ask(pool, 99, max_wait=90) == "f99"
-        assert source.most <= circuit_breaker.SLOW_AT_ONCE + 1 + builder.FETCHED_AHEAD
+        assert source.most <= guarded_source.SLOW_AT_ONCE + 1 + builder.FETCHED_AHEAD
         source.done.set()
         assert [await ask(pool, number) for number in range(1, 41)] == [f"f{number}" for number in range(1, 41)]
 
@@ -116,11 +116,11 @@ async def test_downloads_wait_for_the_builds(new_pool, monkeypatch):
             ]
 
     monkeypatch.setattr(jobs, "build_index", build_for_ever)
-    monkeypatch.setattr(circuit_breaker, "LOOKUPS_AT_ONCE", 2)
+    monkeypatch.setattr(guarded_source, "LOOKUPS_AT_ONCE", 2)
     async with new_pool(source := Downloading(), max_builds=1) as pool:
         start(pool, range(1, 101))
         await building.wait()
-        await eventually(lambda: not pool._services.builder.keeps_up.is_set())
+        await eventually(lambda: not pool.finder.builder.keeps_up.is_set())
         await asyncio.sleep(0.5)
         assert source.finds < 50
 

@@ -3,12 +3,12 @@ import shutil
 import pytest
 
 from symbolizer import DirectorySource, ExecutableId, Reason, resolve
-from symbolizer.acquire.matching import BAZEL_GNU_ID
 from tests.support.executables import bazel_program, c_program, dwz_program, go_program, htlhash, place
-from tests.support.pools import built, eventually, frame_in, name_in
+from tests.support.pools import built, eventually, frame_in, name_in, until_named
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
 
+BAZEL_GNU_ID = "498919aff001d8366249403a2544fba2d833084f"
 ONE_ID = "-Wl,--build-id=0x" + "ab" * 20
 
 
@@ -56,6 +56,20 @@ async def test_a_bazel_program_is_never_named_by_its_shared_id(new_pool, symbols
             assert await name_in(pool, first, ids) == Reason.AMBIGUOUS_ID
             assert "Bazel" in pool.explain(ids).detail
         assert built(pool) == 0
+
+
+@pytest.mark.parametrize("go_id", ["none", "v1.2"])
+async def test_a_go_id_that_was_set_by_hand_names_only_the_file_that_ran(new_pool, symbols, go_id):
+    old, new = (go_program(name, f"-buildid={go_id}") for name in ("first", "second"))
+    assert old.ids[:2] == new.ids[:2]
+    place(symbols, old.stripped, old.debug)
+    async with new_pool() as pool:
+        await pool.finder.start_deferring(1000)
+        for ids in (new.ids, new.ids._replace(go=""), ExecutableId(new.ids.gnu), ExecutableId(go=go_id)):
+            assert await name_in(pool, new, ids) == Reason.AMBIGUOUS_ID
+        assert pool.finder.pending([new.ids, ExecutableId(go=go_id)]) == [new.ids]
+        place(symbols, new.stripped)
+        await until_named(pool, new)
 
 
 async def test_programs_linked_with_one_fixed_id_are_told_apart_or_left_unnamed(new_pool, symbols):

@@ -13,8 +13,8 @@ from symbolizer.acquire import builder, jobs
 from symbolizer.acquire.budget import BuildBudget, memory_limit
 from symbolizer.cache import disk
 from symbolizer.cache.disk import DiskCache, Kind, key_of, sha256_of
-from tests.support.executables import c_program, place
-from tests.support.pools import NumberedSource, ask, built, eventually, name_in, numbered, until_named
+from tests.support.executables import c_program, htlhash, place
+from tests.support.pools import NumberedSource, ask, built, eventually, name_in, until_named, until_numbered
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
 
@@ -170,7 +170,7 @@ async def test_a_disk_smaller_than_the_cache_is_relieved_of_unused_indexes(new_p
         assert [await ask(pool, 2), await ask(pool, 3)] == ["f2", Reason.SOURCE_UNAVAILABLE]
         assert len(list(cache.glob("indexes/*"))) == 2
         os.utime(first, (0, 0))
-        await eventually(lambda: pool.explain(numbered(3)).reason is None)
+        await until_numbered(pool, 3)
         assert not first.exists()
 
 
@@ -332,3 +332,20 @@ def test_the_files_that_were_kept_for_each_miss_are_cleared_away_in_steps(cache,
         opened.sweep()
         assert len(list(cache.glob("sightings/*"))) == left
     opened.close()
+
+
+@pytest.mark.parametrize("kind", [Kind.INDEXES, Kind.POINTERS])
+@pytest.mark.parametrize("flags", [(), ("-Wl,--build-id=none",)], ids=["by build id", "by htlhash"])
+async def test_what_the_cache_holds_for_another_program_names_nothing(new_pool, symbols, cache, kind, flags):
+    programs = [c_program("alpha", *flags), c_program("beta", "-O0", *flags)]
+    place(symbols, *(program.full for program in programs))
+
+    async def names():
+        async with new_pool() as pool:
+            return [await name_in(pool, one, one.ids._replace(htlhash=htlhash(one.full))) for one in programs]
+
+    await names()
+    contents = {path: path.read_bytes() for path in (cache / kind).iterdir()}
+    for path, content in zip(contents, reversed(contents.values()), strict=True):
+        path.write_bytes(content)
+    assert await names() == ["alpha", "beta"]

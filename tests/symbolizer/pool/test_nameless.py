@@ -20,7 +20,7 @@ async def test_it_lacks_symbols_and_still_gives_its_functions_starts(stripped, t
     async with Pool([DirectorySource(path.parent)], tmp_path / "cache") as pool:
         async with pool.lease([ids]) as handles:
             assert handles[ids] is pool.explain(ids).reason is Reason.NOT_FOUND
-        async with pool.lease_with_nameless([ids], None) as handles:
+        async with pool.lease([ids], with_nameless=True) as handles:
             assert handles[ids].tables.function_start(start + 1) == start
 
 

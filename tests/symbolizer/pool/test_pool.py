@@ -1,13 +1,23 @@
 import asyncio
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from symbolizer import ExecutableId, Reason
-from symbolizer.pool import pool as pool_module
+from symbolizer.pool import finder, table
 from tests.support.executables import c_program, place
-from tests.support.pools import NumberedSource, ask, built, eventually, name_in, numbered, only_name
+from tests.support.pools import (
+    NumberedSource,
+    ask,
+    built,
+    eventually,
+    name_in,
+    numbered,
+    only_name,
+    until_numbered,
+)
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
 
@@ -159,23 +169,40 @@ async def test_closing_the_pool_wakes_those_who_wait(new_pool):
 
 async def test_a_source_that_raises_costs_only_names(new_pool):
     class Faulty(NumberedSource):
-        async def find(self, ids, new_file, hints):
-            found = await super().find(ids, new_file, hints)
+        async def find(self, ids, downloads, hints):
+            found = await super().find(ids, downloads, hints)
             return found if self.finds > 1 else 1 / 0
 
     async with new_pool(Faulty(), retry_failed=0.05) as pool:
         assert await ask(pool, 1) == Reason.SOURCE_UNAVAILABLE
-        await eventually(lambda: pool.explain(numbered(1)).reason is None)
+        await until_numbered(pool, 1)
 
 
-async def test_what_is_known_of_executables_is_bounded_in_count_and_age(new_pool, monkeypatch):
-    monkeypatch.setattr(pool_module, "MOST_EXECUTABLES", 5)
-    monkeypatch.setattr(pool_module, "_TIDY_EVERY_SECONDS", 0.05)
+async def test_an_executable_that_no_longer_runs_is_forgotten(new_pool, monkeypatch):
+    monkeypatch.setattr(finder, "TIDY_EVERY_SECONDS", 0.05)
     async with new_pool(NumberedSource()) as pool:
-        for number in range(10):
-            await ask(pool, number)
-        assert [number for number in range(10) if pool.explain(numbered(number))] == [5, 6, 7, 8, 9]
-        monkeypatch.setattr(pool_module, "FORGET_AFTER_SECONDS", 0)
+        await ask(pool, 9)
+        monkeypatch.setattr(table, "FORGET_AFTER_SECONDS", 0)
         await eventually(lambda: pool.explain(numbered(9)) is None)
         monkeypatch.undo()
         assert await ask(pool, 9) == "f9"
+
+
+async def test_a_source_hears_which_of_its_files_are_in_use_also_after_a_restart(new_pool, monkeypatch):
+    class Recording(NumberedSource):
+        async def find(self, ids, downloads, hints):
+            return [replace(offer, record=ids.gnu[-1]) for offer in await super().find(ids, downloads, hints)]
+
+        def mark_used(self, records):
+            marks.extend(records)
+
+    monkeypatch.setattr(finder, "TIDY_EVERY_SECONDS", 0.05)
+    marks = []
+    for finds in (1, 0):
+        marks.clear()
+        async with new_pool(source := Recording()) as pool:
+            await ask(pool, 1)
+            assert (set(marks), source.finds) == ({"1"}, finds)
+            marks.clear()
+            await ask(pool, 1)
+            await eventually(lambda: marks)

@@ -22,7 +22,7 @@ REFUSED = [(), ("billing",), ("libcheckout.so",), ("LIBC.SO.6",), ("my-libc.so.6
 
 
 async def answer(pool, ids, file_names):
-    pool.hint({ids: Hints(file_names)})
+    pool.finder.hint({ids: Hints(file_names)})
     async with pool.lease([ids], None) as answers:
         return answers[ids]
 
