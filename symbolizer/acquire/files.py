@@ -37,10 +37,6 @@ class Files:
     def began(self) -> None:
         self.work.is_downloading = True
 
-    def __call__(self) -> Path:
-        self.began()
-        return self.new_file()
-
     async def clear(self) -> None:
         for path in self._scratch:
             with suppress(OSError):

@@ -26,8 +26,6 @@ class Downloads(Protocol):
     def began(self) -> None:
         """A file with the wanted id is arriving, so deferred records wait for it, even after a known miss."""
 
-    def __call__(self) -> Path: ...
-
 
 @dataclass(frozen=True)
 class Offer:
@@ -112,11 +110,11 @@ class Source(ABC):
         """The dwz file with this GNU id, which the debug file of the executable `owner` refers to."""
         return await self.find(ExecutableId(gnu), downloads, hints)
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints) -> Findings:
         """The .dwo and .dwp files that may hold these units of the executable `owner`."""
         return ()
 
-    async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
+    async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints) -> Findings:
         """The files without a build id that have this checksum, as `spell_crc` writes it."""
         return ()
 

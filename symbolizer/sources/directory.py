@@ -61,10 +61,10 @@ class DirectorySource(Source):
     async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
         return await self._find(ids)
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints) -> Findings:
         return await self._find(units)
 
-    async def find_linked(self, crc: str, owner: ExecutableId | None = None, hints: Hints = NO_HINTS) -> Findings:
+    async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints) -> Findings:
         return await self._find([crc])
 
     async def still_holds(self, offer: Offer) -> bool:

@@ -29,6 +29,16 @@ async def eventually(condition, seconds=90):
         await asyncio.sleep(0.02)
 
 
+async def asking_until(pool, executables, condition):
+    """As batches would: nothing is retried unless it is asked for."""
+
+    async def holds():
+        async with pool.lease(executables, 0):
+            return condition()
+
+    await eventually(holds)
+
+
 async def frame_in(pool, program, ids=None, max_wait=None):
     ids = ids or program.ids
     async with pool.lease([ids], max_wait) as answers:
