@@ -2,26 +2,30 @@
 
 import json
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from pipeline.config.root import TelemetryConfig
 from pipeline.telemetry.health import Health
-from pipeline.telemetry.holds import Holds
+from pipeline.telemetry.holds import Holds, Pause
 from pipeline.telemetry.metrics import PREFIX, REGISTRY, HoldsCollector, PoolCollector
 from pipeline.telemetry.report import page
-from pipeline.telemetry.report.executable import ExecutableReport, as_of_now, time_text
-from pipeline.telemetry.report.services import by_service
-from pipeline.terminal import Failure, printable
+from pipeline.telemetry.report.executable import ExecutableReport, State, time_text
+from pipeline.telemetry.report.frame_counts import FrameCounts
+from pipeline.telemetry.report.paging import JSON_ROWS, PAGE_ROWS, BadQuery, Listing, choice, listing_of
+from pipeline.telemetry.report.services import ServiceReport
+from pipeline.terminal import Failure, count_of, printable
 from symbolizer.common.errors import describe
 from symbolizer.common.threads import FILES, in_thread
 from symbolizer.pool.pool import Pool
+from symbolizer.reasons import Reason
 
 log = logging.getLogger(__name__)
-Report = Callable[[], list[ExecutableReport]]
+T = TypeVar("T")
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _PAGE_HEADERS = {
     "Vary": "Accept",
@@ -31,8 +35,8 @@ _PAGE_HEADERS = {
 
 
 class _Routes:
-    def __init__(self, health: Health, report: Report, pool: Pool, holds: Holds) -> None:
-        self._health, self._report, self._holds = health, report, holds
+    def __init__(self, health: Health, counts: FrameCounts, pool: Pool, holds: Holds) -> None:
+        self._health, self._counts, self._pool, self._holds = health, counts, pool, holds
         self._on_demand = CollectorRegistry()
         self._on_demand.register(PoolCollector(pool))
         self._on_demand.register(HoldsCollector(holds))
@@ -54,38 +58,94 @@ class _Routes:
         return _verdict(self._health.why_not_ready(), *paused)
 
     async def index(self, request: web.Request) -> web.Response:
+        findings = list(self._findings())
+        if _wants_page(request):
+            return _as_page(page.index_page(findings))
         routes = {f"/{route}": meaning for route, meaning in page.ROUTES.items()}
-        return await _page_or_json(request, page.index_page, lambda: {"routes": routes})
+        verdicts = {"ready": not self._health.why_not_ready(), "healthy": not self._health.why_stuck()}
+        return await _as_json(lambda: {**verdicts, "problems": [text for _, text in findings], "routes": routes})
+
+    def _findings(self) -> Iterator[page.Finding]:
+        for part, why in self._health.why_not_ready().items():
+            yield page.Finding("readyz", f"Not ready. {part}: {why}")
+        for part, why in self._health.why_stuck().items():
+            yield page.Finding("healthz", f"Stuck. {part}: {why}")
+        if paused := len(self._holds.paused):
+            yield page.Finding("tenants", f"{count_of(paused, 'tenant is', 'tenants are')} paused.")
+        reports = self._executables()
+        if holding := sum(bool(report.held) for report in reports):
+            yield page.Finding("executables", f"Records wait for {count_of(holding, 'executable')}.")
+        if lacking := sum(bool(report.reason) and report.state is not State.PENDING for report in reports):
+            yield page.Finding("executables", f"{count_of(lacking, 'executable needs', 'executables need')} attention.")
+
+    def _executables(self) -> list[ExecutableReport]:
+        return self._counts.executables_now(self._pool.explain, self._holds.by_executable())
 
     async def executables(self, request: web.Request) -> web.Response:
-        reports = as_of_now(self._report(), self._holds.by_executable())
-        return await _page_or_json(
-            request, lambda: page.executables_page(reports), lambda: {"executables": [one.to_json() for one in reports]}
+        state, reason = choice(request.query, "state", State), choice(request.query, "reason", Reason)
+        reports = [one for one in self._executables() if state in ("", one.state) and reason in ("", one.reason)]
+        return await _listed(
+            request, "executables", reports, _texts_of, page.executables_page, ExecutableReport.to_json
         )
 
     async def services(self, request: web.Request) -> web.Response:
-        reports = by_service(as_of_now(self._report(), {}))
-        return await _page_or_json(
-            request, lambda: page.services_page(reports), lambda: {"services": [one.to_json() for one in reports]}
-        )
+        def texts_of(report: ServiceReport) -> Iterable[str]:
+            return *report.owner, *(text for gap in report.gaps for text in (gap.executable.name, *gap.executable.ids))
+
+        reports = self._counts.services_now(self._pool.explain, self._holds.by_executable())
+        return await _listed(request, "services", reports, texts_of, page.services_page, ServiceReport.to_json)
 
     async def tenants(self, request: web.Request) -> web.Response:
-        paused = dict(self._holds.paused)
-        entries = [
-            {"tenant": tenant, "why": why, "paused_since": time_text(since), "next_try": time_text(until)}
-            for tenant, (why, since, until) in paused.items()
-        ]
-        return await _page_or_json(request, lambda: page.tenants_page(paused), lambda: {"tenants": entries})
+        def to_json(entry: tuple[str, Pause]) -> object:
+            tenant, (why, since, until) = entry
+            return {"tenant": tenant, "why": why, "paused_since": time_text(since), "next_try": time_text(until)}
+
+        paused = self._holds.paused.items()
+        return await _listed(request, "tenants", paused, lambda entry: entry[:1], page.tenants_page, to_json)
 
 
-async def _page_or_json(request: web.Request, html: Callable[[], str], data: Callable[[], object]) -> web.Response:
+def _texts_of(report: ExecutableReport) -> Iterable[str]:
+    return report.name, report.reason or "", *report.ids, *report.seen_in.values()
+
+
+async def _listed(
+    request: web.Request,
+    key: str,
+    entries: Iterable[T],
+    texts_of: Callable[[T], Iterable[str]],
+    to_page: Callable[[Listing[T]], str],
+    to_json: Callable[[T], object],
+) -> web.Response:
+    if _wants_page(request):
+        return _as_page(to_page(listing_of(entries, request.query, texts_of, PAGE_ROWS)))
+    listing = listing_of(entries, request.query, texts_of, JSON_ROWS)
+    return await _as_json(
+        lambda: {key: list(map(to_json, listing.entries)), "total": listing.total, "next": listing.next}
+    )
+
+
+def _wants_page(request: web.Request) -> bool:
     """A browser gets the page, and anything else JSON, unless `?format=` says otherwise."""
-    wanted = request.query.get("format") or ("html" if "text/html" in request.headers.get("Accept", "") else "json")
-    if wanted == "html":
-        return web.Response(text=html(), content_type="text/html", headers=_PAGE_HEADERS)
-    if wanted == "json":
-        return web.json_response(text=await in_thread(FILES, lambda: json.dumps(data())), headers=_PAGE_HEADERS)
-    raise web.HTTPBadRequest(text="format must be json or html\n")
+    wanted = choice(request.query, "format", ("json", "html"))
+    return wanted == "html" if wanted else "text/html" in request.headers.get("Accept", "")
+
+
+def _as_page(html: str) -> web.Response:
+    return web.Response(text=html, content_type="text/html", headers=_PAGE_HEADERS)
+
+
+async def _as_json(data: Callable[[], object]) -> web.Response:
+    return web.json_response(text=await in_thread(FILES, lambda: json.dumps(data())), headers=_PAGE_HEADERS)
+
+
+@web.middleware
+async def _refuse_bad_queries(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except BadQuery as error:
+        raise web.HTTPBadRequest(text=f"{error}\n") from None
 
 
 def _verdict(problems: Mapping[str, str], *notes: str) -> web.Response:
@@ -96,12 +156,15 @@ def _verdict(problems: Mapping[str, str], *notes: str) -> web.Response:
 
 @asynccontextmanager
 async def serve(
-    config: TelemetryConfig, health: Health, report: Report, pool: Pool, holds: Holds | None = None
+    config: TelemetryConfig, health: Health, counts: Any, pool: Pool, holds: Holds | None = None
 ) -> AsyncIterator[None]:
     if not config.endpoint:
         yield
         return
-    routes, application = _Routes(health, report, pool, holds or Holds()), web.Application()
+    if not isinstance(counts, FrameCounts):  # until run.py passes them itself
+        counts = getattr(counts.__self__, "frame_counts", None) or counts.__self__._frame_counts
+    routes = _Routes(health, counts, pool, holds or Holds())
+    application = web.Application(middlewares=[_refuse_bad_queries])
     application.router.add_get("/", routes.index)
     for route in page.ROUTES:
         application.router.add_get(f"/{route}", getattr(routes, route))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from enum import StrEnum
 
 from pipeline.telemetry.holds import Held
 from pipeline.telemetry.report.recent import Counts
@@ -13,7 +14,7 @@ ADVICE = {
     Reason.NO_BUILD_ID: "No build id was sent, so no file can match. Upgrade the profiler, or link with --build-id.",
     Reason.NOT_FOUND: "No source has symbols for it. Put the binary or its debug file in a symbols directory, "
     "give it to otlp-symbolizer upload, or add a debuginfod server that has it.",
-    Reason.SOURCE_UNAVAILABLE: "A source or the cache failed. Mend what its answer names; it is tried again by itself.",
+    Reason.SOURCE_UNAVAILABLE: "A source or the cache failed. Fix what its answer names. It is tried again by itself.",
     Reason.STILL_INDEXING: "Its symbols are still being fetched or indexed. Wait, or raise symbolizer.max_wait.",
     Reason.MALFORMED: "Its symbol file is damaged or of an unsupported kind. Supply a whole copy.",
     Reason.TOO_LARGE: "Its symbol file exceeds a limit. Raise the limit, or upload it with --index.",
@@ -25,6 +26,14 @@ ADVICE = {
     Reason.UNSUPPORTED_REVISION: "These batches are not OTLP profiles 1.8 or later, and passed unchanged. "
     "Upgrade the profiler and the Collector (v0.136 or later).",
 }
+
+
+class State(StrEnum):
+    NAMED = "named"
+    PARTLY_NAMED = "partly_named"  # it has symbols, which leave more unnamed than is normal
+    UNNAMED = "unnamed"
+    KEPT = "kept"  # it has no symbols, and its frames keep the profiler's names
+    PENDING = "pending"  # its symbols are being fetched or indexed
 
 
 @dataclass(slots=True)
@@ -46,13 +55,25 @@ class ExecutableReport:
     process: str = ""
     service: str = ""
     image: str = ""
+    rivals: tuple[str, ...] = ()
+    line_share: float | None = None
+    memory_for_lines: int | None = None
+    last_seen: float | None = None  # Unix time
     recent: Counts = field(default_factory=Counts)
-    services: Mapping[str, Counts] = field(default_factory=dict)  # in the batches that were sampled lately
     held: Held | None = None
 
     @property
     def totals(self) -> Counts:
         return Counts(self.named, self.unnamed, self.kept)
+
+    @property
+    def state(self) -> State:
+        if self.reason is Reason.STILL_INDEXING:
+            return State.PENDING
+        if self.quality is not None and self.reason is not Reason.AMBIGUOUS_ID:
+            return State.PARTLY_NAMED if self.reason else State.NAMED
+        has_names = (self.kept and not self.unnamed) or not (self.reason or self.held)
+        return State.KEPT if has_names else State.UNNAMED
 
     @property
     def advice(self) -> str:
@@ -73,12 +94,17 @@ class ExecutableReport:
     def to_json(self) -> dict[str, object]:
         return {
             "name": self.name,
-            "ids": {kind: value or None for kind, value in self.ids._asdict().items()},
+            "ids": self.ids_to_json(),
+            "state": self.state,
             "source": self.source or None,
             "quality": None if self.quality is None else self.quality.name.lower(),
+            "line_share": self.line_share,
+            "memory_for_lines": self.memory_for_lines,
+            "rivals": self.rivals,
             **self.totals.to_json(),
             "recent": self.recent.to_json(),
-            "holds": self.held and {"records": self.held.records, "until": time_text(self.held.until)},
+            "holds": self.holds_to_json(),
+            "last_seen": time_text(self.last_seen) or None,
             "batches": self.batches,
             "reason": self.reason,
             "detail": self.detail or None,
@@ -87,6 +113,12 @@ class ExecutableReport:
             "next_try": time_text(self.next_try) or None,
             "example": {what: value or None for what, value in self.seen_in.items()},
         }
+
+    def ids_to_json(self) -> dict[str, str | None]:
+        return {kind: value or None for kind, value in self.ids._asdict().items()}
+
+    def holds_to_json(self) -> dict[str, object] | None:
+        return {"records": self.held.records, "until": time_text(self.held.until)} if self.held else None
 
 
 def time_text(unix_time: float | None) -> str:
@@ -97,21 +129,12 @@ def largest_gaps_first(reports: Iterable[ExecutableReport]) -> list[ExecutableRe
     return sorted(reports, key=lambda report: (-report.unnamed, -report.kept, -report.named, report.name, report.ids))
 
 
-def as_of_now(reports: Iterable[ExecutableReport], held: Mapping[ExecutableId, Held]) -> list[ExecutableReport]:
-    """Gives fresh reports their holds, and makes their reasons and their order describe the last few minutes."""
-    reports = list(reports)
-    known = {report.ids for report in reports}
-    reports += [ExecutableReport(ids, "") for ids in held if ids not in known]
-    for report in reports:
-        report.held = held.get(report.ids)
-        is_current = report.held or report.recent.unnamed or report.recent.kept
-        if not is_current and report.reason is not Reason.UNSUPPORTED_REVISION:  # which has no frames to count
-            report.reason = None
-    return sorted(reports, key=_urgency, reverse=True)
+def most_urgent_first(reports: Iterable[ExecutableReport]) -> list[ExecutableReport]:
+    def urgency(report: ExecutableReport) -> tuple[int, ...]:
+        recent, held = report.recent, report.held.records if report.held else 0
+        return held, bool(report.reason), recent.unnamed, recent.kept, bool(report.rivals), recent.named
 
-
-def _urgency(report: ExecutableReport) -> tuple[int, ...]:
-    return report.held.records if report.held else 0, report.recent.unnamed, report.recent.kept, report.recent.named
+    return sorted(largest_gaps_first(reports), key=urgency, reverse=True)
 
 
 def merge_reports(lists: Iterable[Iterable[ExecutableReport]]) -> list[ExecutableReport]:

@@ -3,29 +3,37 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+from pipeline.telemetry.holds import Held
 from pipeline.telemetry.metrics import FRAMES, KERNEL_FRAMES, UNSUPPORTED_BATCHES
-from pipeline.telemetry.report.executable import ExecutableReport, largest_gaps_first
-from pipeline.telemetry.report.recent import Marks
-from pipeline.telemetry.report.services import ServiceSampler
+from pipeline.telemetry.report.executable import ExecutableReport, largest_gaps_first, most_urgent_first
+from pipeline.telemetry.report.recent import Counts, Marks, is_recent
+from pipeline.telemetry.report.sampling import ServiceSampler
+from pipeline.telemetry.report.services import ServiceReport, by_service
 from stages.decode import NO_EXECUTABLE, Batch
 from stages.deduplicate import Handles
 from stages.outcomes import count_outcomes
 from stages.resolve import Answers
 from stages.samples.processes import Example, find_examples
 from symbolizer.executables import ExecutableId
+from symbolizer.index.layout import Image
 from symbolizer.index.reader import Index
 from symbolizer.pool.entry import ExecutableStatus
 from symbolizer.pool.handles import named_or_reason
-from symbolizer.reasons import Reason
+from symbolizer.reasons import Quality, Reason
 
 MOST_EXECUTABLES = 20_000  # beyond these, the one seen longest ago is forgotten
 _LONGEST_NAME = 256
+# Padding, stubs and generated code lie outside any function. It is a gap when a batch has more than both of these.
+_NORMAL_OUTSIDE_FRAMES, _NORMAL_OUTSIDE_SHARE = 4, 0.1
+_CONTRADICTED = "The profiler's own Go names disagree with this file, so it is another build."
 _NAMED = FRAMES.labels("named", "")
 _UNANSWERED = {reason: (FRAMES.labels("unnamed", reason), FRAMES.labels("kept", reason)) for reason in Reason}
 _KERNEL_NAMED, _KERNEL_KEPT = KERNEL_FRAMES.labels("named"), KERNEL_FRAMES.labels("kept")
+
+Explain = Callable[[ExecutableId], ExecutableStatus | None]
 
 
 @dataclass(slots=True)
@@ -33,14 +41,51 @@ class _Entry:
     report: ExecutableReport
     is_kernel: bool = False
     marks: Marks = field(default_factory=Marks)
-    lacked_index: bool = False
+    image: Image | None = None  # of the index that its latest batch had
+    is_contradicted: bool = False
+    gap: Reason | None = None  # why its frames lack names, unless they are the normal few
+    gap_minute: int = 0
 
-    def begin_batch(self, minute: int, lacks_index: bool) -> None:
-        if self.lacked_index and not lacks_index:
-            self.marks = Marks()  # its symbols have come, so the gap is no longer recent
-        self.lacked_index = lacks_index
+    def begin_batch(self, minute: int, image: Image | None) -> None:
+        if image is not self.image:
+            if image != self.image:  # other symbols have come, so what the last ones lacked is over
+                self.marks, self.gap = Marks(), None
+            self.image = image
         if self.marks.minute != minute:
             self.marks.begin(minute, self.report.totals)
+            if image and not is_recent(self.gap_minute, minute):
+                self.gap = None
+
+    def note_gap(self, reason: Reason, unanswered: int, frames: int, minute: int) -> None:
+        may_be_normal = reason is Reason.OUTSIDE_ANY_FUNCTION and self.image and self.image.quality >= Quality.NAMES
+        if not may_be_normal or unanswered > max(_NORMAL_OUTSIDE_FRAMES, _NORMAL_OUTSIDE_SHARE * frames):
+            self.gap, self.gap_minute = reason, minute
+
+    def whole_run(self, status: ExecutableStatus | None) -> ExecutableReport:
+        report = replace(self.report)
+        if status:
+            report.source, report.quality, report.reason = status.source, status.quality, status.reason or report.reason
+            report.detail, report.answers, report.next_try = status.detail, status.answers, status.next_try
+            report.rivals, report.line_share = status.rivals, status.line_share
+            report.memory_for_lines = status.memory_for_lines
+        elif self.image:  # the pool has forgotten it
+            report.quality = self.image.quality
+        if self.is_contradicted:
+            report.detail = _CONTRADICTED
+        return self._without_kernels_reason(report)
+
+    def now(self, status: ExecutableStatus | None, minute: int) -> ExecutableReport:
+        """It has a reason only if there is something to do, however long ago its last batch was."""
+        report = self.whole_run(status)
+        has_new_symbols = report.quality is not None and (self.image is None or report.quality > self.image.quality)
+        report.recent = Counts() if has_new_symbols else self.marks.recent(minute, report.totals)
+        report.reason = (status and status.reason) or (None if has_new_symbols else self.gap)
+        return self._without_kernels_reason(report)
+
+    def _without_kernels_reason(self, report: ExecutableReport) -> ExecutableReport:
+        if self.is_kernel and report.reason is Reason.NOT_FOUND:
+            report.reason = None  # its frames have the profiler's names, so nothing is amiss
+        return report
 
 
 class FrameCounts:
@@ -54,25 +99,28 @@ class FrameCounts:
 
     def count_unsupported(self) -> None:
         self._unsupported.batches += 1
+        self._unsupported.last_seen = time.time()
         UNSUPPORTED_BATCHES.inc()
 
     def introduce(self, batch: Batch) -> None:
-        """For a batch that must wait, so that the report can name the executables that hold it."""
-        examples = self._examples_of_new(batch)
-        with self._lock:
-            self._entries_of(batch, examples)
+        self.hold(batch, ())
 
     def hold(self, batch: Batch, pending: Collection[ExecutableId], tenant: str = "") -> None:
-        self.introduce(batch)
+        """For a batch that must wait, so that the reports can say which executables and services hold it."""
+        examples = self._examples_of_new(batch)
+        with self._lock:
+            for entry in self._entries_of(batch, examples):
+                entry.report.last_seen = entry.report.last_seen or time.time()
+            self._services.hold(batch, pending, tenant, self._clock())
 
     def count(self, batch: Batch, handles: Handles, answers: Answers, tenant: str = "") -> None:
         examples, now = self._examples_of_new(batch), self._clock()
         counts = count_outcomes(batch, answers)
-        misses = [Reason.NO_BUILD_ID, *(named_or_reason(handles[ids]) for ids in batch.executables)]
+        found = [Reason.NO_BUILD_ID, *(named_or_reason(handles[ids]) for ids in batch.executables)]
         with self._lock:
-            _add_counts([self._anonymous, *self._entries_of(batch, examples)], misses, counts, int(now // 60))
-            if self._services.is_due(now):
-                self._services.take(batch, answers, now)
+            entries = [self._anonymous, *self._entries_of(batch, examples)]
+            _add_counts(entries, found, counts, answers.wanted.contradicted, int(now // 60))
+            self._services.count(batch, answers, found, tenant, now)
 
     def _examples_of_new(self, batch: Batch) -> dict[int, Example]:
         new = {position for position, executable in enumerate(batch.executables) if executable not in self._entries}
@@ -94,30 +142,46 @@ class FrameCounts:
             entries.popitem(last=False)
         return found
 
-    def reports(self, explain: Callable[[ExecutableId], ExecutableStatus | None]) -> list[ExecutableReport]:
+    def reports(self, explain: Explain) -> list[ExecutableReport]:
         """Their reasons and their order describe the whole run."""
-        minute = int(self._clock() // 60)
+        reports = [entry.whole_run(explain(entry.report.ids)) for entry in self._listed()]
+        return largest_gaps_first([*reports, *[replace(self._unsupported)] * bool(self._unsupported.batches)])
+
+    def executables_now(self, explain: Explain, held: Mapping[ExecutableId, Held]) -> list[ExecutableReport]:
+        minute, entries = int(self._clock() // 60), self._listed()
+        known = {entry.report.ids for entry in entries}
+        entries += [_Entry(ExecutableReport(ids, "")) for ids in held if ids not in known]
+        reports = [entry.now(explain(entry.report.ids), minute) for entry in entries]
+        for report in reports:
+            report.held = held.get(report.ids)
+        return most_urgent_first([*reports, *[replace(self._unsupported)] * bool(self._unsupported.batches)])
+
+    def services_now(self, explain: Explain, held: Mapping[ExecutableId, Held]) -> list[ServiceReport]:
         with self._lock:
-            entries = [*self._entries.values(), *[self._anonymous] * bool(self._anonymous.report.batches)]
-            services = self._services.by_executable(minute)
-        reports = [replace(self._unsupported)] if self._unsupported.batches else []
-        for entry in entries:
-            ids, recent = entry.report.ids, entry.marks.recent(minute, entry.report.totals)
-            reports.append(replace(entry.report, recent=recent, services=services.get(ids, {})))
-            if status := explain(ids):
-                _add_status(reports[-1], status)
-            if entry.is_kernel and reports[-1].reason is Reason.NOT_FOUND:
-                reports[-1].reason = None  # its frames have the profiler's names, so nothing is amiss
-        return largest_gaps_first(reports)
+            usage = self._services.recent(int(self._clock() // 60), held)
+        reports = (one for one in self.executables_now(explain, held) if one.reason is not Reason.UNSUPPORTED_REVISION)
+        return by_service(usage, {report.ids: report for report in reports})
+
+    def _listed(self) -> list[_Entry]:
+        with self._lock:
+            return [*self._entries.values(), *[self._anonymous] * bool(self._anonymous.report.batches)]
 
 
-def _add_counts(entries: list[_Entry], misses: list[Index | Reason], counts: list[list[int]], minute: int) -> None:
-    all_named = 0
+def _add_counts(
+    entries: list[_Entry],
+    found: list[Index | Reason],
+    counts: list[list[int]],
+    contradicted: Collection[ExecutableId],
+    minute: int,
+) -> None:
+    all_named, now = 0, time.time()
     unanswered: dict[Reason, tuple[int, int]] = {}
-    for entry, miss, row in zip(entries, misses, counts, strict=True):
+    for entry, answer, row in zip(entries, found, counts, strict=True):
         report, (named, unnamed, kept, unnamed_mismatched, kept_mismatched) = entry.report, row
-        entry.begin_batch(minute, lacks_index=isinstance(miss, Reason))
-        report.batches += any(row)
+        entry.begin_batch(minute, None if isinstance(answer, Reason) else answer.image)
+        if any(row):
+            report.batches, report.last_seen = report.batches + 1, now
+        entry.is_contradicted = bool(contradicted) and report.ids in contradicted
         report.named += named
         if entry.is_kernel:
             _KERNEL_NAMED.inc(named)
@@ -126,12 +190,14 @@ def _add_counts(entries: list[_Entry], misses: list[Index | Reason], counts: lis
             all_named += named
         if named == sum(row):
             continue
+        despite_index = Reason.AMBIGUOUS_ID if entry.is_contradicted else Reason.OUTSIDE_ANY_FUNCTION
         for reason, without_name, with_name in (
-            (miss if isinstance(miss, Reason) else Reason.OUTSIDE_ANY_FUNCTION, unnamed, kept),
+            (answer if isinstance(answer, Reason) else despite_index, unnamed, kept),
             (Reason.MAPPING_MISMATCH, unnamed_mismatched, kept_mismatched),
         ):
             if without_name or with_name:
                 report.reason = reason
+                entry.note_gap(reason, without_name + with_name, sum(row), minute)
                 report.unnamed += without_name
                 report.kept += with_name
                 all_unnamed, all_kept = unanswered.get(reason, (0, 0))
@@ -140,8 +206,3 @@ def _add_counts(entries: list[_Entry], misses: list[Index | Reason], counts: lis
     for reason, totals in unanswered.items():
         for counter, total in zip(_UNANSWERED[reason], totals, strict=True):
             counter.inc(total)
-
-
-def _add_status(report: ExecutableReport, status: ExecutableStatus) -> None:
-    report.source, report.quality, report.reason = status.source, status.quality, status.reason or report.reason
-    report.detail, report.answers, report.next_try = status.detail, status.answers, status.next_try

@@ -41,7 +41,7 @@ async def endpoint(symbols, port=None):
                 is_json = response.content_type == "application/json"
                 return response.status, await (response.json() if is_json else response.text())
 
-        async with serve(TelemetryConfig(endpoint=address), health, rewriter.report, pool, holds):
+        async with serve(TelemetryConfig(endpoint=address), health, rewriter.frame_counts, pool, holds):
             yield SimpleNamespace(get=get, health=health, holds=holds, rewrite=rewriter.rewrite)
 
 
@@ -91,7 +91,7 @@ async def test_the_page_shows_other_peoples_text_as_text(symbols):
 async def test_the_index_lists_routes_that_answer(symbols):
     async with endpoint(symbols) as stage:
         routes = (await stage.get("/"))[1]["routes"]
-        links = re.findall(r'<td><a href="(\w+)"', (await stage.get("/", Accept="text/html"))[1])
+        links = re.findall(r'"Route"><a href="(\w+)"', (await stage.get("/", Accept="text/html"))[1])
         assert [f"/{link}" for link in links] == list(routes)
         assert {"/executables", "/services", "/tenants", "/metrics", "/readyz", "/healthz"} == set(routes)
         assert {(await stage.get(route, Accept="text/html"))[0] for route in routes} == {200}
@@ -124,7 +124,7 @@ async def test_a_paused_tenant_is_named_and_leaves_the_stage_ready(symbols):
         assert found["otlp_symbolizer_waiting_topic_info", "deferred", "later"] == 1
         stage.holds.resume("<b>shop\nok")
         assert await stage.get("/readyz") == (200, "ok\n")
-        assert (await stage.get("/tenants"))[1] == {"tenants": []}
+        assert (await stage.get("/tenants"))[1]["tenants"] == []
 
 
 async def test_services_says_whose_frames_are_unnamed(symbols):
@@ -134,7 +134,58 @@ async def test_services_says_whose_frames_are_unnamed(symbols):
         assert "&lt;shop&gt;" in (await stage.get("/services?format=html"))[1]
         assert (await samples(stage))["otlp_symbolizer_sampled_frames_total", "<shop>", "unnamed"] == 7
     assert (service["name"], service["frames_unnamed"], service["unnamed_share"]) == ("<shop>", 7, 1)
-    assert service["gaps"] == [{"name": "libshop.so", "reason": "not_found", "frames_unnamed": 7}]
+    [gap] = service["gaps"]
+    assert (gap["name"], gap["reason"], gap["frames_unnamed"]) == ("libshop.so", "not_found", 7)
+    assert gap["ids"]["gnu"] == "ab" * 20 and "upload" in gap["advice"]
+    assert gap["share_of_samples"] == service["share_of_samples"] == 0.5
+
+
+async def test_supplied_executables_are_plainly_named(symbols, demo_batches):
+    async with endpoint(symbols) as stage:
+        for batch in demo_batches:
+            await stage.rewrite(batch)
+        named = (await stage.get("/executables?state=named"))[1]["executables"]
+        page = (await stage.get("/executables?state=named&format=html"))[1]
+    assert {"checkout", "router", "thumbnailer"} <= {entry["name"] for entry in named}
+    assert {(entry["reason"], entry["advice"]) for entry in named} == {(None, None)}
+    assert "outside_any_function" not in page and "lines and inlines" in page
+
+
+async def test_executables_can_be_paged_and_filtered(symbols):
+    async def names(query):
+        answer = (await stage.get(f"/executables{query}"))[1]
+        return [entry["name"] for entry in answer["executables"]], answer["total"], answer["next"]
+
+    batch = Builder()
+    batch.process([batch.location(batch.mapping(f"lib{n:03}.so", gnu=f"{n:040x}"), 0x1000) for n in range(1, 121)])
+    async with endpoint(symbols) as stage:
+        await stage.rewrite(batch.bytes())
+        first, total, following = await names("?q=LIB01&limit=6")
+        assert (total, first[0], await names(following)) == (
+            10,
+            "lib010.so",
+            ([f"lib01{n}.so" for n in "6789"], 10, None),
+        )
+        assert await names(f"?q={7:040x}&reason=not_found") == (["lib007.so"], 1, None)
+        assert await names("?state=named") == ([], 0, None)
+        page = (await stage.get("/executables?q=%22%3E%3Cimg", Accept="text/html"))[1]
+        assert "Nothing matches" in page and "<img" not in page
+        page = (await stage.get("/executables", Accept="text/html"))[1]
+        assert "1 to 100 of 120" in page and 'href="?offset=100"' in page and "lib101.so" not in page
+        for query, said in (("limit=0", "limit must"), ("offset=x", "offset must"), ("state=ok", "one of named")):
+            status, text = await stage.get(f"/executables?{query}")
+            assert status == 400 and said in text
+
+
+async def test_the_index_says_what_is_wrong_or_that_nothing_is(symbols):
+    async with endpoint(symbols) as stage:
+        assert "nothing needs attention" in (await stage.get("/?format=html"))[1]
+        stage.health.not_ready("exporter", "<Kafka> is unreachable")
+        await stage.rewrite(unknown_program("libshop.so", "ab" * 20))
+        answer, page = (await stage.get("/"))[1], (await stage.get("/?format=html"))[1]
+    assert (answer["ready"], answer["healthy"]) == (False, True)
+    assert answer["problems"] == ["Not ready. exporter: <Kafka> is unreachable", "1 executable needs attention."]
+    assert "&lt;Kafka&gt; is unreachable" in page and "nothing needs attention" not in page
 
 
 async def test_frames_are_counted_and_no_series_grows_with_executables(symbols):
@@ -164,7 +215,7 @@ async def test_the_metrics_are_those_that_we_document_and_query(symbols):
     served = set(re.findall(r"^# TYPE otlp_symbolizer_(\w+)", text, re.MULTILINE))
     queried = re.findall(r"otlp_symbolizer_(\w+?)(?:_sum|_count)?\b", " ".join([*ALERTS.values(), *QUERIES]))
     assert set(queried) <= served
-    assert served <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "telemetry.md").read_text()))
+    assert served <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / "reference.md").read_text()))
 
 
 async def test_an_outage_fails_readiness_and_only_stuck_work_fails_health(symbols):
