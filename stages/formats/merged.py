@@ -1,7 +1,6 @@
 """Many batches added up into one profile, which pprof, folded stacks and the flame graph are all written from."""
 
 import posixpath
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from math import gcd
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from stages.decode import is_placeholder
 from stages.formats import pprof_header
+from stages.formats.perf.names import JIT_MAP
 from stages.formats.stacks import Seen, Stack, Stacks, Totals, respell
 from stages.limits import DEFAULT_LIMITS, Limits
 from stages.otlp.dictionary import Dictionary
@@ -37,7 +37,6 @@ class Numbering(dict[T, int]):
 Labels = tuple[tuple[str, Value, str], ...]  # key, value, unit
 PROCESS_NAME = "process.executable.name"
 _MERGED_PER_ENTRY = 10
-_PERF_MAP = re.compile(r"perf-\d+\.map")
 
 
 class SampleType(NamedTuple):
@@ -68,7 +67,7 @@ class File(NamedTuple):
     def name(self) -> str:
         """Without what differs from run to run, or what perf appends to [kernel.kallsyms]."""
         name = posixpath.basename(self.path)
-        if _PERF_MAP.fullmatch(name):
+        if JIT_MAP.fullmatch(self.path):
             return "[JIT]"
         return "".join(name.partition("]")[:2]) if name.startswith("[") else name
 

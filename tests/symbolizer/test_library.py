@@ -10,7 +10,7 @@ from tests.support.tools import ROOT
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
 
-PAGE = (ROOT / "docs/library.md").read_text()
+PAGE = (ROOT / "docs/reference.md").read_text()
 ONE_FILE, BY_ID = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 
 
@@ -30,7 +30,7 @@ def test_the_example_by_id_runs(symbols):
 
 
 def test_the_page_lists_exactly_the_public_names():
-    assert set(re.findall(r"^\| `(\w+)", PAGE, re.MULTILINE)) == set(symbolizer.__all__)
+    assert set(re.findall(r"^- `(\w+)", PAGE.partition("## The library")[2], re.MULTILINE)) == set(symbolizer.__all__)
     assert [getattr(symbolizer, name).__name__ for name in symbolizer.__all__] == symbolizer.__all__
 
 

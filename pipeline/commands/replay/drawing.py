@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from pipeline.commands.replay.options import Format
+from pipeline.commands.replay.report import advice_for, reason_of
 from pipeline.telemetry.report.executable import ExecutableReport
 from pipeline.terminal import Failure, say
 from stages.formats.comparison import Comparison
@@ -10,8 +11,8 @@ from stages.formats.flamegraph import to_html
 from stages.formats.flamegraph.boxes import Explain, Explanation
 from stages.formats.folded import to_folded, to_two_columns
 from stages.formats.merged import Location, Merged, SampleType
+from stages.formats.perf.names import JIT_MAP, is_kernel_path
 from stages.formats.pprof_writer import to_pprof
-from symbolizer.reasons import Reason
 
 
 def draw(profile: Merged | Comparison, output_format: Format, reports: list[ExecutableReport]) -> Iterable[bytes]:
@@ -46,13 +47,14 @@ def compare(new: Merged, old: Merged, *, normalize: bool) -> Comparison:
 
 
 def _explainer(reports: list[ExecutableReport]) -> Explain:
-    known = {report.ids: (report.reason, report.advice) for report in reports if report.reason}
+    reasons = {report.ids: report.reason for report in reports}
 
     def explain(location: Location) -> Explanation:
-        if not location.is_compiled:
+        file = location.file
+        if not (location.is_compiled or is_kernel_path(file.path) or JIT_MAP.fullmatch(file.path)):
             return "not a native frame", "Only the profiler can name it."
-        ids = location.file.ids
-        return known.get(ids, (Reason.OUTSIDE_ANY_FUNCTION if any(ids) else Reason.NO_BUILD_ID, ""))
+        reason = reason_of(file.path, file.ids, reasons.get(file.ids))
+        return reason, advice_for(reason)
 
     return explain
 

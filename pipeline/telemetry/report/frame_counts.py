@@ -20,8 +20,8 @@ from stages.samples.processes import Example, find_examples
 from symbolizer.executables import ExecutableId
 from symbolizer.index.layout import Image
 from symbolizer.index.reader import Index
-from symbolizer.pool.entry import ExecutableStatus
 from symbolizer.pool.handles import named_or_reason
+from symbolizer.pool.status import ExecutableStatus
 from symbolizer.reasons import Quality, Reason
 
 MOST_EXECUTABLES = 20_000  # beyond these, the one seen longest ago is forgotten

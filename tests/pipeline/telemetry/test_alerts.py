@@ -17,7 +17,7 @@ FLAT, RISING = "0x60", "0+1x60"
 
 # A series, its values when all is well, and its values when the alert must fire.
 CAUSES = {
-    "Down": ('up{job="otlp-symbolizer"}', "1x60", FLAT),
+    "Down": ('otlp_symbolizer_ready{job="kubernetes-pods"}', "1x60", "1x30 stale"),
     "NotReady": ("otlp_symbolizer_ready", "1x55 0x5", FLAT),
     "Stuck": ("otlp_symbolizer_healthy", "1x60", FLAT),
     "FallingBehind": ('otlp_symbolizer_consumer_lag_records{topic="raw"}', "90000-1000x60", "0+100x60"),

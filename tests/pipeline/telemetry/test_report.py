@@ -160,7 +160,9 @@ def test_better_symbols_end_a_gap_at_once(index):
 
 def test_a_file_that_the_profilers_go_names_contradict_is_ambiguous(index):
     batch, counts = Builder(), FrameCounts()
-    batch.process([batch.location(batch.mapping(gnu="aa"), 0x1004, "go", [frame("main.other", 3, "a.go")])])
+    batch.process(
+        [batch.location(batch.mapping(gnu="aa"), 0x1004, "go", [frame("main.other", 3, "a.go", system_name="")])]
+    )
     assert count(counts, batch, index) == [("app", 0, 0, 1, Reason.AMBIGUOUS_ID)]
     [report] = counts.executables_now(indexed, {})
     assert report.reason is Reason.AMBIGUOUS_ID and "another build" in report.detail
