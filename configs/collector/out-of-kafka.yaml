@@ -20,7 +20,7 @@ receivers:
 extensions:
   headers_setter: # passes the tenant on, from the record's header
     headers:
-      - {action: upsert, key: X-Scope-OrgID, from_context: X-Scope-OrgID}
+      - {action: upsert, key: X-Scope-OrgID, from_context: X-Scope-OrgID} # add default_value for those without one
 
 exporters:
   otlp_grpc:

@@ -15,6 +15,8 @@ cdef class _Doubler:
     cdef Numbers _places
     cdef u64 _functions_written
     cdef bint _zero_is_empty
+    @cython.locals(single=bytes, place=u64, index=u64)
+    cdef int _place_pairs(self, Table functions) except -1
     cdef int copy_dictionary(self, Reader entries) except -1
     cdef int _copy_function(self, Reader field) except -1
     cdef int _copy_location(self, Reader location) except -1

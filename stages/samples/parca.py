@@ -72,8 +72,11 @@ class _Doubler:
     def __init__(self, functions: Table, size: int) -> None:
         self.writer, self._functions_written = Writer(size + size // 4), 0
         self._places = Numbers()  # the new index of each function
-        self._places.append(0)
         self._zero_is_empty = not functions.text(0)
+        self._place_pairs(functions)
+
+    def _place_pairs(self, functions: Table) -> None:
+        self._places.append(0)
         single: bytes | None = None  # the last function, unless it completed a pair
         place = 0
         for index in range(1, functions.size):
