@@ -75,7 +75,7 @@ class _Routes:
         reports = self._executables()
         if holding := sum(bool(report.held) for report in reports):
             yield page.Finding("executables", f"Records wait for {count_of(holding, 'executable')}.")
-        if lacking := sum(bool(report.reason) and report.state is not State.PENDING for report in reports):
+        if lacking := sum(report.needs_attention for report in reports):
             yield page.Finding("executables", f"{count_of(lacking, 'executable needs', 'executables need')} attention.")
 
     def _executables(self) -> list[ExecutableReport]:

@@ -76,6 +76,10 @@ class ExecutableReport:
         return State.KEPT if has_names else State.UNNAMED
 
     @property
+    def needs_attention(self) -> bool:
+        return self.state in (State.UNNAMED, State.PARTLY_NAMED)
+
+    @property
     def advice(self) -> str:
         return ADVICE[self.reason] if self.reason else ""
 

@@ -74,9 +74,10 @@ class _Entry:
             report.detail = _CONTRADICTED
         return self._without_kernels_reason(report)
 
-    def now(self, status: ExecutableStatus | None, minute: int) -> ExecutableReport:
+    def now(self, status: ExecutableStatus | None, held: Held | None, minute: int) -> ExecutableReport:
         """It has a reason only if there is something to do, however long ago its last batch was."""
         report = self.whole_run(status)
+        report.held = held
         has_new_symbols = report.quality is not None and (self.image is None or report.quality > self.image.quality)
         report.recent = Counts() if has_new_symbols else self.marks.recent(minute, report.totals)
         report.reason = (status and status.reason) or (None if has_new_symbols else self.gap)
@@ -145,22 +146,29 @@ class FrameCounts:
     def reports(self, explain: Explain) -> list[ExecutableReport]:
         """Their reasons and their order describe the whole run."""
         reports = [entry.whole_run(explain(entry.report.ids)) for entry in self._listed()]
-        return largest_gaps_first([*reports, *[replace(self._unsupported)] * bool(self._unsupported.batches)])
+        return largest_gaps_first([*reports, *self._unsupported_reports()])
 
     def executables_now(self, explain: Explain, held: Mapping[ExecutableId, Held]) -> list[ExecutableReport]:
-        minute, entries = int(self._clock() // 60), self._listed()
+        entries = self._listed()
         known = {entry.report.ids for entry in entries}
         entries += [_Entry(ExecutableReport(ids, "")) for ids in held if ids not in known]
-        reports = [entry.now(explain(entry.report.ids), minute) for entry in entries]
-        for report in reports:
-            report.held = held.get(report.ids)
-        return most_urgent_first([*reports, *[replace(self._unsupported)] * bool(self._unsupported.batches)])
+        return most_urgent_first([*self._now(entries, explain, held), *self._unsupported_reports()])
 
     def services_now(self, explain: Explain, held: Mapping[ExecutableId, Held]) -> list[ServiceReport]:
         with self._lock:
             usage = self._services.recent(int(self._clock() // 60), held)
-        reports = (one for one in self.executables_now(explain, held) if one.reason is not Reason.UNSUPPORTED_REVISION)
-        return by_service(usage, {report.ids: report for report in reports})
+        sampled = {part.ids for _, part in usage.frames} | held.keys()
+        entries = [entry for entry in self._listed() if entry.report.ids in sampled]
+        return by_service(usage, {report.ids: report for report in self._now(entries, explain, held)})
+
+    def _now(
+        self, entries: list[_Entry], explain: Explain, held: Mapping[ExecutableId, Held]
+    ) -> list[ExecutableReport]:
+        minute = int(self._clock() // 60)
+        return [entry.now(explain(entry.report.ids), held.get(entry.report.ids), minute) for entry in entries]
+
+    def _unsupported_reports(self) -> list[ExecutableReport]:
+        return [replace(self._unsupported)] if self._unsupported.batches else []
 
     def _listed(self) -> list[_Entry]:
         with self._lock:

@@ -1,5 +1,6 @@
 """The pages of the telemetry endpoint. Everything from a profile or a source is escaped, and no script runs."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -29,7 +30,11 @@ _STATES = {
     State.KEPT: "Named by the profiler",
     State.NAMED: "Named",
 }
-_NARROW_HEADINGS = ("Route", "State", "Frames", "Share of samples", "Paused since", "Next try")
+_WIDTHS = {
+    **dict.fromkeys(("Executable", "Service"), "first"),
+    **dict.fromkeys(("Route", "State", "Frames", "Share of samples"), "narrow"),
+}
+_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:]{8}Z")
 
 
 class Finding(NamedTuple):
@@ -82,7 +87,7 @@ def _executable_row(report: ExecutableReport) -> list[str]:
         for what, lately, total in zip(report.recent._fields, report.recent, report.totals, strict=True)
         if total
     )
-    state = _title(_STATES[report.state], "trouble" if report.reason else "fine")
+    state = _title(_STATES[report.state], "trouble" if report.needs_attention else "" if report.reason else "fine")
     return [
         _title(report.name or "(unknown)") + _notes(*_labelled({**report.ids._asdict(), **report.seen_in})),
         state + _notes(_held_text(report.held), *_labelled({"last seen": time_text(report.last_seen)})),
@@ -109,7 +114,8 @@ def _advice_cell(report: ExecutableReport) -> str:
     if not report.reason:
         return _notes(report.detail)
     next_try = _labelled({"next try": time_text(report.next_try)})
-    return _title(report.reason) + _notes(report.detail, report.advice, *next_try)
+    gain = "Symbols would add inlined calls to the profiler's names." * (report.state is State.KEPT)
+    return _title(report.reason) + _notes(gain, report.detail, report.advice, *next_try)
 
 
 def _service_row(report: ServiceReport) -> list[str]:
@@ -178,7 +184,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(cells: Sequence[str]) -> str:
         return "".join(f'<td data-heading="{name}">{cell}</td>' for name, cell in zip(headings, cells, strict=True))
 
-    head = "".join(f'<th class="{"narrow" * (name in _NARROW_HEADINGS)}">{name}</th>' for name in headings)
+    head = "".join(f'<th class="{_WIDTHS.get(name, "")}">{name}</th>' for name in headings)
     return "\n".join([f"<table><thead><tr>{head}</tr></thead>", *(f"<tr>{line(row)}</tr>" for row in rows), "</table>"])
 
 
@@ -191,7 +197,8 @@ def _title(text: str, style: str = "") -> str:
 
 
 def _notes(*notes: str) -> str:
-    return "".join(f"<small>{_text(note)}</small>" for note in notes if note)
+    small = "".join(f"<small>{_text(note)}</small>" for note in notes if note)
+    return _TIME.sub(r"<time>\g<0></time>", small)
 
 
 def _text(text: str) -> str:

@@ -114,10 +114,10 @@ class ServiceSampler:
 
     def hold(self, batch: Batch, pending: Collection[ExecutableId], tenant: str, now: float) -> None:
         """The first batch that an executable holds is always read. Any other stands for those that were skipped."""
-        if now < self._budget_for_held.next_at and all(ids in self._held for ids in pending):
+        is_first = not all(ids in self._held for ids in pending)
+        if now < self._budget_for_held.next_at and not is_first:
             self._skipped_holds += 1
             return
-        is_first = not all(ids in self._held for ids in pending)
         batches, self._skipped_holds = (1, self._skipped_holds) if is_first else (1 + self._skipped_holds, 0)
         with self._budget_for_held.spending(now):
             for ids in pending:

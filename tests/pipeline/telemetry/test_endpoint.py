@@ -108,7 +108,7 @@ async def test_executables_shows_what_holds_records_and_until_when(symbols):
         afterwards = (await stage.get("/executables"))[1]["executables"]
     assert (first["name"], first["holds"]) == ("late", {"records": 2, "until": "2027-01-15T08:01:00Z"})
     assert second["holds"] is None
-    assert "2 records" in page and "until 2027-01-15T08:01:00Z" in page
+    assert "2 records" in page and "until <time>2027-01-15T08:01:00Z" in page
     assert [(entry["name"], entry["holds"]) for entry in afterwards] == [("larger gap", None), ("late", None)]
 
 
