@@ -25,7 +25,7 @@ _STEP_BYTES = 16 << 10  # a decompressor copies the input that it leaves over, s
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "gzip": partial(zlib.decompressobj, _GZIP_BITS),
-    "zlib": zlib.decompressobj,
+    "zlib": isal_zlib.decompressobj,
     "zstd": partial(zstd.ZstdDecompressor, options={zstd.DecompressionParameter.window_log_max: 31}),
     "xz": partial(lzma.LZMADecompressor, memlimit=1 << 28),
     "lzma": partial(lzma.LZMADecompressor, lzma.FORMAT_ALONE, memlimit=1 << 28),
@@ -84,7 +84,7 @@ def expand_frame(codec: str, steps: Iterator[bytes]) -> Generator[bytes, None, b
         while True:
             try:
                 piece = decompressor.decompress(data, PIECE_BYTES)
-            except (zlib.error, zstd.ZstdError, lzma.LZMAError, OSError, RuntimeError) as error:
+            except (zlib.error, isal_zlib.error, zstd.ZstdError, lzma.LZMAError, OSError, RuntimeError) as error:
                 raise BadCompression(f"its {codec} data is damaged") from error
             if piece:
                 yield piece

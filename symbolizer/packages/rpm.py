@@ -48,7 +48,7 @@ def _entries(pieces: Iterable[bytes], tag: str) -> Iterator[Element]:
                     unfinished = 0
                     root.clear()
         parser.close()
-    except ParseError as error:
+    except (ParseError, LookupError) as error:
         raise ValueError(f"it is not valid XML: {error}") from None
 
 

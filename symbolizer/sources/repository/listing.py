@@ -56,7 +56,8 @@ class Listing:
         """Raises DownloadError, or OSError for our own disk."""
         state = await self._loaded()
         before, earlier = dict(state.tables), state.document
-        document = await self._download(self._form.start_paths, lambda path: self._mirror.read(path, earlier))
+        paths = sorted(self._form.start_paths, key=lambda path: not (earlier and earlier.path == path))
+        document = await self._download(paths, lambda path: self._mirror.read(path, earlier))
         try:
             indexes = await in_thread(FILES, self._form.indexes, document.text)
         except ValueError as error:
