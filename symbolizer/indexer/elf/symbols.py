@@ -27,7 +27,10 @@ _ENTRY = {
 _STT_NOTYPE, _STT_OBJECT, _STT_FUNC, _STT_FILE, _STT_GNU_IFUNC = 0, 1, 2, 4, 10
 _STB_LOCAL = 0
 _SHN_UNDEF = 0
-_NOT_NAMES = (b"$", b".L")  # an assembler's marks
+# An assembler's labels, ARM's and RISC-V's mapping symbols, NASM's labels in macros, and LLVM's marks for CFI.
+_NOT_A_FUNCTION = re.compile(rb"\.L|L\d+[\1\2]|\$(?:[adtx](?:\.|$)|xrv)|\.\.@|__typeid_")
+_VERSIONED = re.compile(rb"([\w.$]+)@@?([\w.+-]+)")
+_USUAL_VERSION = re.compile(rb"[A-Z][A-Z_]*(?:\d[\w.]*|_PRIVATE)")
 _STATIC_IN_STARTUP_CODE = (b"frame_dummy", b"__do_init")  # GCC's, and LLVM's
 _LARGEST_MINI_DEBUG_INFO = 1 << 28
 
@@ -66,7 +69,19 @@ class RawTable:
     def name_at(self, offset: int) -> bytes:
         """Empty when the offset is damaged."""
         end = self._strings.find(b"\0", offset)
-        return self._strings[offset:end].partition(b"@")[0] if end > 0 else b""
+        return self._strings[offset:end] if end > 0 else b""
+
+    def _function_name(self, offset: int, info: int) -> bytes:
+        """Without its version. Empty for a symbol that only marks a place."""
+        name = self.name_at(offset)
+        if b"@" in name and (parts := _VERSIONED.fullmatch(name)):  # Zig and others have an `@` in plain names too
+            is_exported_by_version = self._defines_versions and info >> 4 != _STB_LOCAL
+            name = parts[1] if is_exported_by_version or b"@@" in name or _USUAL_VERSION.fullmatch(parts[2]) else name
+        return b"" if _NOT_A_FUNCTION.match(name) else name
+
+    @cached_property
+    def _defines_versions(self) -> bool:
+        return any(section.name == ".gnu.version_d" for section in self._elf.sections)
 
     def is_function(self) -> Mask:
         """Only symbols with a size count. `labels` has the others."""
@@ -81,7 +96,7 @@ class RawTable:
         return [
             Symbol(start, start + size, name, info >> 4 == _STB_LOCAL, info & 15 == _STT_GNU_IFUNC)
             for start, size, offset, info in zip(*columns, strict=True)
-            if (name := self.name_at(offset))
+            if (name := self._function_name(offset, info))
         ]
 
     def labels(self) -> list[Symbol]:
@@ -95,7 +110,7 @@ class RawTable:
         return [
             Symbol(start, end, name, info >> 4 == _STB_LOCAL, info & 15 == _STT_GNU_IFUNC, bool(info & 15), False)
             for start, end, offset, info in zip(*columns, strict=True)
-            if (name := self.name_at(offset)) and not name.startswith(_NOT_NAMES)
+            if (name := self._function_name(offset, info))
         ]
 
     def data_in_code(self) -> Words:
@@ -113,7 +128,7 @@ class RawTable:
             name = self.name_at(offset)
             if kind == _STT_FILE:
                 file = name
-            elif name in _STATIC_IN_STARTUP_CODE or (file and not name.startswith(_NOT_NAMES)):
+            elif name in _STATIC_IN_STARTUP_CODE or (file and not _NOT_A_FUNCTION.match(name)):
                 return True
         return False
 

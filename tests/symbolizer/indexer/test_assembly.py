@@ -93,6 +93,44 @@ def test_a_label_inside_a_function_names_nothing(tmp_path):
     assert found == [["sized"]] * 3 + [["unwound"]] * 3
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "copy: nop; copy.loop: nop; ret",  # as NASM spells `.loop`
+        'copy: nop; "..@7.next": nop; ret',
+        ".type copy, @function; copy: nop; again: nop; ret",
+        "copy: nop; .Lpart: nop; ret; .size copy, 3; .type .Lpart, @function; .size .Lpart, 2",
+        "copy: nop; mark: nop; ret; .size copy, 3; .type mark, @function; .size mark, 1",
+        "copy: mark: nop; nop; ret; .size copy, 3; .size mark, 1",
+        "copy: __typeid_A_global_addr: nop; nop; ret; .size __typeid_A_global_addr, 1",
+    ],
+)
+def test_local_labels_and_markers_are_no_functions(tmp_path, body):
+    source = f".globl copy\n{body}\n.type brief, @function; brief: ret; .size brief, 1"
+    flags = "-shared", "-Wa,--noexecstack,--keep-locals", "-Wl,--discard-none"
+    linked = compile_source(tmp_path / "library", source, *flags, language="assembler")
+    with index_of(linked) as index:
+        assert [names_at(index, address_of(linked, "copy") + at) for at in range(4)] == [["copy"]] * 3 + [["brief"]]
+
+
+def test_only_a_version_is_cut_off_at_an_at_sign(tmp_path):
+    kept = [
+        "shop.Lanes(@Vector(4, u32)).sum",
+        "io.Writer(@TypeOf(x)).print",
+        "example.com/m@v1.2.3/cart.Add",
+        "on@exit",
+    ]
+    lines = [f'"{name}": ret; .size "{name}", 1' for name in kept]
+    lines += [f".globl {name}; {name}: ret; .size {name}, 1" for name in ("old", "new")]
+    lines += [".symver old, add@first, remove", ".symver new, add@@second, remove"]
+    (script := tmp_path / "versions").write_text("first { global: add; }; second { global: add; } first;")
+    flags = "-shared", "-Wa,--noexecstack", f"-Wl,--version-script={script}"
+    linked = compile_source(tmp_path / "library", "\n".join(lines), *flags, language="assembler")
+    with index_of(objcopy(linked, "debug", "--only-keep-debug")) as index:
+        found = [names_at(index, address_of(linked, kept[0]) + at) for at in range(6)]
+    assert found == [[name] for name in (*kept, "add", "add")]
+
+
 def test_functions_that_begin_with_raw_bytes_are_not_taken_for_moved_code(tmp_path):
     """An assembler gives no line to such bytes. Many of the kernel's entry points begin so."""
     source = "".join(f".type f{n}, @function\nf{n}: .byte 0x90\nret\n.size f{n}, 2\n" for n in range(9))

@@ -54,6 +54,29 @@ GCC_12_FILL = "_ZSt9__fill_a1IPllEN9__gnu_cxx11__enable_ifIXsrSt11__is_scalarIT0
             "alloc::raw_vec::RawVec<T,A>::grow_one",
             "alloc::raw_vec::RawVec::grow_one",
         ),
+        ("add_tax.cfi", "add_tax", "add_tax"),
+        ("_ZNK1SIiE1mEvQ1AIT_E", "S<int>::m() const requires A<T>", "S::m"),
+        ("_ZN1SIiEcviEvQ1AIT_E", "S<int>::operator int() requires A<T>", "S::operator int"),
+        ("_Z1fIiET_S0_Qaa1AIS0_EltstS0_Li9E", "int f<int>(int) requires A<int> && sizeof (int) < 9", "f"),
+        (
+            "_ZZNK1SIiE1mEvQ1AIT_EENKUlS1_E_clIiEEDaS1_Q1AIDtfp_EE",
+            "auto S<int>::m() const requires A<T>::'lambda'(T)::operator()<int>(T) const requires A<decltype(fp)>",
+            "S::m::'lambda'::operator()",
+        ),
+        ("_Z2eiUa9enable_ifILb1EEi", "ei(int) [enable_if:true]", "ei"),
+        ("$s4shop5totalyS2iF.cold.1", "shop.total(Swift.Int) -> Swift.Int", "shop.total"),
+        ("$s4shop4CartV5countSivg", "shop.Cart.count.getter : Swift.Int", "shop.Cart.count.getter"),
+        (
+            "$s4shop5totalyS2iFyycfU_",
+            "closure #1 () -> () in shop.total(Swift.Int) -> Swift.Int",
+            "closure #1 in shop.total",
+        ),
+        (
+            "$sSa6appendyyxnFSi_Tg5",
+            "generic specialization <Swift.Int> of Swift.Array.append(__owned A) -> ()",
+            "generic specialization of Swift.Array.append",
+        ),
+        ("$start", "$start", "$start"),
         ("_RINvCs1234_5words4rankcEB2_", "words::rank::<char>", "words::rank"),
     ],
 )
@@ -67,11 +90,25 @@ def test_names_that_defeat_llvm_are_read_by_the_fallback(linkage, short):
     assert shorten(readable_name(linkage.encode()), linkage.encode()) == short
 
 
-def test_go_names_are_not_taken_for_clones_or_templates():
+def test_go_names_are_not_taken_for_clones():
     assert readable_name(b"main.cold", may_be_go=True) == b"main.cold"
     assert readable_name(b"main.init.0") == b"main.init.0"
-    generic = b"main.(*Queue[go.shape.chan<- int]).Push"
-    assert shorten(generic, generic) == generic
+
+
+@pytest.mark.parametrize(
+    ("name", "short"),
+    [
+        ("main.(*Queue[go.shape.chan<- int]).Push", "main.(*Queue).Push"),
+        ("slices.SortFunc[go.shape.[]string,go.shape.string].func1", "slices.SortFunc.func1"),
+        ("example.com/shop.Größe[go.shape.map[string]int].Add-fm", "example.com/shop.Größe.Add-fm"),
+        ("main.Sum[...]", "main.Sum"),
+        ("type:.eq.[2]interface {}", None),
+        ('main.F[go.shape.struct { A int "]" }]', None),
+        ("mem.Split([]u8).next", None),
+    ],
+)
+def test_go_generics_lose_their_type_arguments(name, short):
+    assert shorten(name.encode(), name.encode()).decode() == (short or name)
 
 
 def test_a_program_is_named_as_llvm_cxxfilt_names_it(tmp_path):
