@@ -14,7 +14,7 @@ class Settings:
     max_handles: int = 1024
     max_mapped_bytes: int = 4 * GIB
     cache_max_bytes: int = 10 * GIB
-    max_file_bytes: int = 4 * GIB
+    max_file_bytes: int = 8 * GIB
     max_builds: int | None = None
     build_memory_bytes: int | None = None
     build_timeout: float = 600.0

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from symbolizer.acquire.slots import Priority, Slot, Slots
 
-_KEPT_FOR_SERVING = 384 << 20
+KEPT_FOR_SERVING = 384 << 20
 _LEAST_FOR_BUILDS = 256 << 20
 _MOST_BUILDS = 4
 
@@ -34,7 +34,7 @@ def memory_limit(root: Path = Path("/")) -> int:
 class BuildBudget:
     def __init__(self, max_builds: int | None, memory_bytes: int | None) -> None:
         self.max_builds = max_builds or min(len(os.sched_getaffinity(0)), _MOST_BUILDS)
-        self.memory_bytes = memory_bytes or max(memory_limit() - _KEPT_FOR_SERVING, _LEAST_FOR_BUILDS)
+        self.memory_bytes = memory_bytes or max(memory_limit() - KEPT_FOR_SERVING, _LEAST_FOR_BUILDS)
         self._running: list[int] = []
         self._queue = Slots(1)  # nothing passes the next in line, so that small builds cannot starve a large one
         self._ended = asyncio.Event()

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,14 +18,15 @@ from cachetools import LRUCache, TLRUCache
 
 from symbolizer.acquire import jobs
 from symbolizer.acquire.budget import BuildBudget
-from symbolizer.acquire.circuit_breaker import GuardedSource
 from symbolizer.acquire.files import Files, Unfit
-from symbolizer.acquire.matching import build_ids_conflict
+from symbolizer.acquire.guarded_source import GuardedSource
+from symbolizer.acquire.matching import is_index_of
 from symbolizer.acquire.search import Candidate
 from symbolizer.acquire.slots import Slot, Slots
 from symbolizer.cache.disk import DiskCache, key_of, sha256_of
 from symbolizer.cache.indexes import Indexes
 from symbolizer.common.threads import FILES, TRANSFERS, in_thread
+from symbolizer.executables import Role
 from symbolizer.index.layout import CorruptIndex
 from symbolizer.index.reader import Index, verify_index
 from symbolizer.reasons import NoSymbols, Reason, SourceUnavailable
@@ -65,7 +66,7 @@ class Builder:
         self._waiting_downloads = 0
         self._cache, self._settings = cache, settings
         self._budget = BuildBudget(settings.max_builds, settings.build_memory_bytes)
-        largest_file = max(settings.max_file_bytes, jobs.BuildLimits.max_file_size)  # an index can outgrow its input
+        largest_file = max(2 * settings.max_file_bytes, jobs.BuildLimits.max_file_size)  # DWARF may be compressed
         self._limits = jobs.BuildLimits(settings.build_timeout, self._budget.memory_bytes, largest_file)
         self._under_way = Slots(self._budget.max_builds + FETCHED_AHEAD)
         self._making: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -90,8 +91,8 @@ class Builder:
         """`inputs` has the best file first. Raises `Unfit`, or OSError when the cache fails us."""
         key = key_of(*sorted([await self._digest(candidate, files) for candidate in inputs]))
         async with self._making.setdefault(key, asyncio.Lock()):
-            if index := await self.indexes.open(key):
-                return Made(key, index)
+            if made := await self._cached(key):
+                return made
             if failure := self._failures.get(key):
                 blamed = next((candidate for candidate in inputs if candidate.stamp == failure.stamp), inputs[0])
                 raise Unfit(blamed, failure.reason, failure.detail)
@@ -110,6 +111,16 @@ class Builder:
                     _INDEXES, partial(source.source.publish_index, made.key, made.to_share), files.work, None
                 )
                 self.outcomes["published"] += 1
+
+    async def _cached(self, key: str) -> Made | None:
+        for candidate in (key, self._key_without_lines(key)):
+            if index := await self.indexes.open(candidate):
+                return Made(candidate, index)
+        return None
+
+    def _key_without_lines(self, key: str) -> str:
+        """For an index whose DWARF was over our limits. Other limits try again, and so does the next period."""
+        return key_of(key, astuple(self._limits), time.time() // self._settings.retry_too_large)
 
     def _remember(self, key: str, unfit: Unfit) -> None:
         reason = unfit.problem.reason
@@ -159,13 +170,14 @@ class Builder:
             self._turn(inputs, files) as slot,
             self._cache.build_lock(key, WAIT_FOR_ANOTHER_PROCESS_SECONDS, on_wait=slot.give_up),
         ):
-            if index := await self.indexes.open(key):
-                return Made(key, index)
+            if made := await self._cached(key):
+                return made
             await slot.take()
-            fetched = await self._fetch_shared(key, inputs[0], files, slot)
-            finished = fetched or await self._build(inputs, files, slot)
+            fetched = await self._fetch_shared(key, inputs, files, slot)
+            finished, is_complete = (fetched, True) if fetched else await self._build(inputs, files, slot)
+            key = key if is_complete else self._key_without_lines(key)
             self.outcomes["fetched" if fetched else "built"] += 1
-            to_share = files.new_file() if self._takers and not fetched else None
+            to_share = files.new_file() if self._takers and is_complete and not fetched else None
             if to_share:
                 await in_thread(TRANSFERS, shutil.copyfile, finished, to_share)  # the cache's may be evicted meanwhile
             index = Index(finished)  # mapped first, so that it serves even if it is evicted at once
@@ -176,14 +188,14 @@ class Builder:
                 raise
             return Made(key, index, to_share)
 
-    async def _fetch_shared(self, key: str, best: Candidate, files: Files, slot: Slot) -> Path | None:
+    async def _fetch_shared(self, key: str, inputs: Sequence[Candidate], files: Files, slot: Slot) -> Path | None:
         for source in self.sources:
             if not source.source.holds_indexes:
                 continue
             path = files.new_file()
             try:
                 if await source.call(_INDEXES, partial(source.source.fetch_index, key, path), files.work, slot):
-                    await in_thread(TRANSFERS, _check_shared, path, best)
+                    await in_thread(TRANSFERS, _check_shared, path, inputs)
                     return path
             except SourceUnavailable:
                 continue
@@ -191,23 +203,27 @@ class Builder:
                 log.warning("An index shared through %s is damaged and will be built here: %s", source.name, error)
         return None
 
-    async def _build(self, inputs: Sequence[Candidate], files: Files, slot: Slot) -> Path:
+    async def _build(self, inputs: Sequence[Candidate], files: Files, slot: Slot) -> tuple[Path, bool]:
+        """The index, and whether our limits allowed all of it."""
         paths, output = [await files.path_of(candidate, slot) for candidate in inputs], files.new_file()
         await slot.take(lambda: math.inf)  # after a slow download, it goes before any that has not begun
         await files.check_unchanged(inputs)
         try:
             estimate = await in_thread(FILES, jobs.estimate_build_memory, paths)
             async with self._budget.reserve(estimate, files.work.waiting_frames):
-                await jobs.build_index(paths, output, self._limits)
+                is_complete = await jobs.build_index(paths, output, self._limits, self._cache.reserving)
         except NoSymbols as error:
             await files.check_unchanged(inputs)
             raise Unfit(inputs[0], error.reason, str(error)) from error
         await files.check_unchanged(inputs)
-        return output
+        return output, is_complete
 
 
-def _check_shared(path: Path, best: Candidate) -> None:
+def _check_shared(path: Path, inputs: Sequence[Candidate]) -> None:
+    programs = [
+        candidate.offer.facts for candidate in inputs if candidate.offer.facts.role in (Role.EXECUTABLE, Role.DEBUG)
+    ]
     verify_index(path)
     with Index(path) as index:
-        if build_ids_conflict(index.image.ids, best.offer.facts.ids):
+        if not is_index_of(index.image.ids, programs):
             raise CorruptIndex("it is another program's")

@@ -4,8 +4,8 @@ import asyncio
 import os
 import re
 import signal
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,40 +26,49 @@ _MEMORY = 4 << 30
 _SECONDS_FOR_A_FILE = 120.0
 _FACTS: TypeAdapter[FileFacts | Unusable] = TypeAdapter(FileFacts | Unusable)
 
+Reserve = Callable[[int], AbstractAsyncContextManager[None]]  # so many bytes of disk
+
 
 @dataclass(frozen=True)
 class BuildLimits:
     timeout: float = 600.0  # seconds
     max_memory: int = 4 << 30  # bytes, apart from the mapped input files
-    max_file_size: int = 8 << 30  # bytes, for each input file and for the index
+    max_file_size: int = 16 << 30  # bytes, for each input file, the scratch file and the index
 
     def too_slow(self) -> NoSymbols:
         return NoSymbols(Reason.TOO_LARGE, f"Indexing takes longer than its limit of {self.timeout:g} s.")
 
 
-class _DwarfCrashed(Exception):
-    """It holds the note for the index that is built without DWARF."""
+class _DwarfFailed(Exception):
+    """The build failed at DWARF or after it, so one without DWARF may succeed."""
+
+    def __init__(self, error: NoSymbols, note: str, memory_for_lines: int | None = None) -> None:
+        self.error, self.note, self.memory_for_lines = error, note, memory_for_lines
 
 
-async def build_index(files: Sequence[Path], output: Path, limits: BuildLimits) -> None:
+async def build_index(files: Sequence[Path], output: Path, limits: BuildLimits, reserve: Reserve | None = None) -> bool:
     """Writes the index of one executable from all of its files, in any order. Cancelling kills the child.
 
-    The file at `output` is written in place, so the caller publishes it. Nothing is left there after a failure.
+    Returns False if DWARF was left out because of `limits`. The file at `output` is written in place, so the caller
+    publishes it. Nothing is left there after a failure. Scratch files lie beside it, and `reserve` gets their sizes.
     """
     try:
-        async with asyncio.timeout(limits.timeout):
+        try:
+            await _attempt(files, output, limits, reserve)
+        except _DwarfFailed as failure:
+            is_too_large = failure.error.reason is Reason.TOO_LARGE
             try:
-                await _attempt(files, output, limits, dwarf_failure=None)
-            except _DwarfCrashed as crash:
-                await _attempt(files, output, limits, dwarf_failure=str(crash))
+                await _attempt(files, output, limits, reserve, failure)
+            except NoSymbols as error:
+                raise failure.error if is_too_large and error.reason is Reason.MALFORMED else error from None
+            return not is_too_large
     except BaseException as error:
         with suppress(OSError):
             os.unlink(output)
-        if isinstance(error, TimeoutError):
-            raise limits.too_slow() from None
         if isinstance(error, OSError):
             raise NoSymbols(Reason.SOURCE_UNAVAILABLE, f"The indexing process could not start: {error}.") from error
         raise
+    return True
 
 
 def estimate_build_memory(files: Sequence[Path]) -> int:
@@ -71,21 +80,44 @@ def estimate_build_memory(files: Sequence[Path]) -> int:
     return _INTERPRETER_MEMORY + _MEMORY_FOR_A_BYTE * size
 
 
-async def _attempt(files: Sequence[Path], output: Path, limits: BuildLimits, dwarf_failure: str | None) -> None:
+async def _attempt(
+    files: Sequence[Path],
+    output: Path,
+    limits: BuildLimits,
+    reserve: Reserve | None,
+    earlier: _DwarfFailed | None = None,
+) -> None:
     *paths, index = map(for_a_child, (*files, output))
-    request = {"job": "build", "paths": paths, "output": index, "dwarf_failure": dwarf_failure}
-    is_in_dwarf = False
-    async with start(request, limits.max_memory, limits.timeout, limits.max_file_size) as child:
-        try:
+    request: dict[str, Any] = {"job": "build", "paths": paths, "output": index}
+    request |= {"why_no_dwarf": earlier and earlier.note, "memory_for_lines": earlier and earlier.memory_for_lines}
+    dwarf_memory = 0  # the child's estimate, once it has begun with DWARF
+    try:
+        async with (
+            AsyncExitStack() as reserved,
+            asyncio.timeout(limits.timeout),
+            start(request, limits.max_memory, limits.timeout, limits.max_file_size) as child,
+        ):
             while "reason" not in (answer := await child.answer()):
-                is_in_dwarf = True
-        except ChildEnded as ended:
-            raise _explain(ended, limits, is_in_dwarf) from None
-    if answer["reason"]:
-        raise NoSymbols(Reason(answer["reason"]), answer["sentence"])
+                dwarf_memory = answer.get("dwarf_memory", dwarf_memory)
+                if reserve and "disk" in answer:
+                    await reserved.enter_async_context(reserve(answer["disk"]))
+        if not answer["reason"]:
+            return
+        error = NoSymbols(Reason(answer["reason"]), answer["sentence"])
+    except TimeoutError:
+        error = limits.too_slow()
+    except ChildEnded as ended:
+        error = _explain(ended, limits)
+        if dwarf_memory and error.reason is Reason.MALFORMED:
+            raise _DwarfFailed(error, f"DWARF is unusable: {ended}.") from None
+    raise (
+        _too_large_for_dwarf(error, limits, dwarf_memory)
+        if dwarf_memory and error.reason is Reason.TOO_LARGE
+        else error
+    )
 
 
-def _explain(ended: ChildEnded, limits: BuildLimits, is_in_dwarf: bool) -> Exception:
+def _explain(ended: ChildEnded, limits: BuildLimits) -> NoSymbols:
     allocation = _FAILED_ALLOCATION.search(ended.errors)
     if allocation and int(allocation[1] or 0) < _ABSURD_ALLOCATION:
         return NoSymbols(Reason.TOO_LARGE, out_of_memory(limits.max_memory))
@@ -93,9 +125,18 @@ def _explain(ended: ChildEnded, limits: BuildLimits, is_in_dwarf: bool) -> Excep
         return limits.too_slow()
     if not ended.crashed:
         return NoSymbols(Reason.SOURCE_UNAVAILABLE, f"Indexing was cut short: {ended}.")
-    if is_in_dwarf:
-        return _DwarfCrashed(f"DWARF is unusable: {ended}.")
     return NoSymbols(Reason.MALFORMED, f"The file is unusable: {ended}.")
+
+
+def _too_large_for_dwarf(error: NoSymbols, limits: BuildLimits, estimate: int) -> _DwarfFailed:
+    if error.message != out_of_memory(limits.max_memory):
+        return _DwarfFailed(error, f"Lines and inlined calls are left out. {error}")
+    needed = max(estimate, limits.max_memory * 3 // 2)
+    note = (
+        f"Lines and inlined calls are left out: they need about {needed >> 20:,} MiB of memory, "
+        f"and a build may use {limits.max_memory >> 20:,} MiB."
+    )
+    return _DwarfFailed(error, note, needed)
 
 
 async def inspect_files(paths: Iterable[Path]) -> list[FileFacts | Unusable]:

@@ -113,18 +113,23 @@ def _examine(question: Callable[[Path], dict[str, Any]], path: Path) -> dict[str
 
 
 def _build(request: dict[str, Any]) -> tuple[Reason | None, str]:
-    from symbolizer.indexer.build import Builder
+    from symbolizer.indexer.build import Builder, Oversight
 
-    limits, dwarf_failure = request["limits"], request["dwarf_failure"]
+    limits, why_no_dwarf = request["limits"], request["why_no_dwarf"]
 
-    def may_read_dwarf() -> bool:
-        if not dwarf_failure:
-            _answer({"step": "dwarf"})
-        return not dwarf_failure
+    class ByTheParent(Oversight):
+        def may_read_dwarf(self, memory: int) -> bool:
+            if not why_no_dwarf:
+                _answer({"dwarf_memory": memory})
+            return not why_no_dwarf
+
+        def needs_disk(self, size: int) -> None:
+            _answer({"disk": size})
 
     try:
         files, notes = _open_all(request["paths"], limits["file_size"])
-        Builder(files, [*notes, *filter(None, [dwarf_failure])]).write(Path(request["output"]), may_read_dwarf)
+        builder = Builder(files, [*notes, *filter(None, [why_no_dwarf])], ByTheParent())
+        builder.write(Path(request["output"]), request["memory_for_lines"])
     except NoSymbols as error:
         return error.reason, str(error)
     except MalformedFile as error:
@@ -132,7 +137,7 @@ def _build(request: dict[str, Any]) -> tuple[Reason | None, str]:
     except MemoryError:
         return Reason.TOO_LARGE, out_of_memory(limits["memory"])
     except OSError as error:
-        too_large = f"A file or its index is larger than the limit of {limits['file_size']:,} bytes."
+        too_large = f"A file, its DWARF or its index is larger than the limit of {limits['file_size']:,} bytes."
         sentence = {errno.EFBIG: too_large, errno.ENOMEM: out_of_memory(limits["memory"])}.get(error.errno or 0)
         return (Reason.TOO_LARGE, sentence) if sentence else (Reason.SOURCE_UNAVAILABLE, f"Indexing failed: {error}.")
     except ImportError:

@@ -1,9 +1,8 @@
 """All the files of one executable to one index."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from symbolizer.indexer.demangling import demangled
 from symbolizer.indexer.elf.file import MODULE_TEXT, ElfFile, MalformedFile
 from symbolizer.indexer.elf.ids import read_ids
 from symbolizer.indexer.elf.kernel import text_start
+from symbolizer.indexer.elf.overlaps import cut_to_their_slots, without_markers
 from symbolizer.indexer.elf.plt import plt_slots
 from symbolizer.indexer.elf.sizeless import bound_sizeless
 from symbolizer.indexer.elf.symbols import Symbol, dynamic_table, mini_debug_table, static_table
@@ -28,6 +28,9 @@ from symbolizer.indexer.writer import tables_of, write_index
 from symbolizer.reasons import LEAST_LINE_SHARE, NoSymbols, Quality, Reason
 
 _STRIPPED = "The file is stripped of all names, and no debug file was found for it."
+# An upper estimate, fitted to C, C++ and Rust programs.
+_LEAST_MEMORY = 128 << 20
+_MEMORY_FOR_A_BYTE = {"info": 0.25, "str": 2, "line": 8}
 _SYMBOL_TABLES = (
     ("The symbol table", static_table, Quality.NAMES),
     ("MiniDebugInfo", mini_debug_table, Quality.NAMES),
@@ -35,11 +38,22 @@ _SYMBOL_TABLES = (
 )
 
 
+class Oversight:
+    """What a build tells whoever runs it. This one allows everything."""
+
+    def may_read_dwarf(self, memory: int) -> bool:
+        """Asked just before the step that can crash, with about how many bytes of memory it takes."""
+        return True
+
+    def needs_disk(self, size: int) -> None:
+        """Scratch files are about to grow by so many bytes."""
+
+
 class Builder:
     """Reads every source of names, best first. One that is damaged costs only itself, and leaves a note."""
 
-    def __init__(self, files: Sequence[ElfFile], notes: Sequence[str] = ()) -> None:
-        self.notes = list(notes)
+    def __init__(self, files: Sequence[ElfFile], notes: Sequence[str] = (), oversight: Oversight | None = None) -> None:
+        self.notes, self._oversight = list(notes), oversight or Oversight()
         self._is_damaged = bool(notes)
         self._files: dict[Role, list[ElfFile]] = {role: [] for role in Role}
         # The order of the files must not change the index.
@@ -55,9 +69,9 @@ class Builder:
         self._base = min(self._code)[0]
         self._ranges = self._read_unwind_ranges()
 
-    def write(self, output: Path, may_read_dwarf: Callable[[], bool] = lambda: True) -> None:
-        """`may_read_dwarf` is asked just before the step that can crash."""
-        layer = self._merge(may_read_dwarf)
+    def write(self, output: Path, memory_for_lines: int | None = None) -> None:
+        """Scratch files lie beside `output`."""
+        layer = self._merge(output.parent)
         if not layer or not layer.rows[:, ROW_DEPTH].any():
             if self._is_damaged:
                 raise MalformedFile(" ".join(self.notes))
@@ -67,15 +81,17 @@ class Builder:
         line_share = 1.0 if self._has_whole_go_table else share_of(has_lines(layer, self._sample_own_code()))
         quality = layer.quality if line_share >= LEAST_LINE_SHARE else min(layer.quality, Quality.NAMES)
         notes = tuple(dict.fromkeys([*layer.notes, *self.notes]))
-        image = replace(self._image, quality=quality, notes=notes, line_share=line_share)
+        image = replace(
+            self._image, quality=quality, notes=notes, line_share=line_share, memory_for_lines=memory_for_lines
+        )
         write_index(output, image, tables_of(layer, self._base, self._ranges))
 
-    def _merge(self, may_read_dwarf: Callable[[], bool]) -> Layer | None:
+    def _merge(self, directory: Path) -> Layer | None:
         go = self._read_go()
         whole_go = go if go and go.quality is Quality.LINES_AND_INLINES else None
         self._has_whole_go_table = whole_go is not None
         symbols, unbounded, quality = self._read_symbols(go)
-        layers = self._read_dwarf(symbols, unbounded, whole_go, may_read_dwarf)
+        layers = self._read_dwarf(symbols, unbounded, whole_go, directory)
         if go and not whole_go:  # it has names alone, so DWARF is better
             layers.append(go)
         if symbols.aliases:
@@ -83,7 +99,9 @@ class Builder:
         if not layers:
             return whole_go
         may_be_go = bool(self._image.ids.go or go) and not whole_go
-        rest = demangled(compact(reduce(overlay, layers)), may_be_go)
+        while len(layers) > 1:  # the lesser layers are small, so the large one is copied once
+            layers[-2:] = [overlay(*layers[-2:])]
+        rest = demangled(compact(layers.pop()), may_be_go)
         return overlay(whole_go, rest) if whole_go else rest
 
     def _sample_own_code(self) -> Words:
@@ -130,6 +148,7 @@ class Builder:
                         tables.append(table)
                         symbols += (functions := table.functions())
                         best = max(best, quality) if functions or table.labels() else best
+        symbols = cut_to_their_slots(without_markers(symbols))
         for elf in self._programs:
             with self._costing_only("The PLT"):
                 symbols += plt_slots(elf, symbols)
@@ -145,20 +164,27 @@ class Builder:
         return [s for start, end in self._code for s in symbols if start <= s.start and s.end <= end]
 
     def _read_dwarf(
-        self, symbols: SymbolMap, unbounded: list[Symbol], go: Layer | None, may_read: Callable[[], bool]
+        self, symbols: SymbolMap, unbounded: list[Symbol], go: Layer | None, directory: Path
     ) -> list[Layer]:
         files = [elf for elf in self._programs if elf.debug_section("info")]
         is_all_go = go and not symbols.aliases and any(elf.section(".symtab") for elf in files)
-        if not files or is_all_go or not may_read():
+        if (
+            not files
+            or is_all_go
+            or not self._oversight.may_read_dwarf(
+                _memory_for_dwarf([*files[:1], *self._files[Role.DWZ], *self._files[Role.SPLIT]])
+            )
+        ):
             return []
         from symbolizer.indexer.dwarf.prepass import Companions, prepare
         from symbolizer.indexer.dwarf.read import read_dwarf
+        from symbolizer.indexer.dwarf.scratch import open_scratch
 
         companions = Companions({read_ids(elf).gnu: elf for elf in self._files[Role.DWZ]}, self._files[Role.SPLIT])
         layers: list[Layer] = []
         for elf in files:
-            with self._costing_only("DWARF"):
-                prepared = prepare(elf, companions, without_go=go is not None)
+            with self._costing_only("DWARF"), open_scratch(directory, self._oversight.needs_disk) as scratch:
+                prepared = prepare(elf, companions, symbols, scratch, without_go=go is not None)
                 layers += read_dwarf(prepared, symbols, unbounded, self._base)
                 self.notes += prepared.notes
                 if (
@@ -168,6 +194,16 @@ class Builder:
                 ):
                     break  # the other files can add little
         return sorted(layers, key=lambda layer: -layer.quality)
+
+
+def _memory_for_dwarf(files: Sequence[ElfFile]) -> int:
+    needed = _LEAST_MEMORY
+    for elf in files:
+        for name, factor in _MEMORY_FOR_A_BYTE.items():
+            with suppress(MalformedFile):
+                if section := elf.debug_section(name) or elf.debug_section(f"{name}.dwo"):
+                    needed += int(factor * elf.inflated_size(section))
+    return needed
 
 
 def _describe(programs: Sequence[ElfFile]) -> Image:

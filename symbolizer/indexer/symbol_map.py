@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from symbolizer.common.columns import Ints, Words
+from symbolizer.common.columns import Ints, Mask, Words
 from symbolizer.index import layout
 from symbolizer.indexer.elf.symbols import Symbol
 from symbolizer.indexer.layers import Layer
@@ -32,6 +32,12 @@ class SymbolMap:
     def at(self, addresses: Words) -> Ints:
         """The function at each address, or NO_SYMBOL."""
         return self.function.take(self.starts.searchsorted(addresses, "right") - 1)
+
+    def holding(self, addresses: Words) -> Mask:
+        """For each function, whether any of these addresses is its own."""
+        found = np.zeros(len(self.aliases) + 1, np.bool_)  # the last entry takes NO_SYMBOL
+        found[self.at(addresses)] = True
+        return found[:-1]
 
     def layer(self, quality: Quality) -> Layer:
         rows = np.zeros((len(self.starts), layout.ROW_COLUMNS), np.uint32)

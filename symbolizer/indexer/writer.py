@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from symbolizer.common.columns import U32s, Words, starts_of
 from symbolizer.index.layout import BUILDER_VERSION, HEADER, LONGEST_STRING, MAGIC, MAX_OFFSET, RANGE_EDGES, Image
 from symbolizer.indexer.layers import Layer
+
+_STRINGS_AT_ONCE = 4096
 
 
 @dataclass
@@ -66,12 +68,15 @@ def write_index(path: Path, image: Image, tables: Tables) -> None:
     functions = np.column_stack([starts_of(lengths)[texts], lengths[texts], tables.functions[:, 3]])
     in_order = tables.starts, *tables.rows, tables.callers, functions, tables.ranges
     columns = [np.ascontiguousarray(table, "<u4") for table in in_order]
-    strings, description = b"".join(tables.strings), image.to_json()
-    counts = len(tables.starts), len(tables.callers), len(functions), len(tables.ranges), len(strings), len(description)
+    strings = (b"".join(tables.strings[at : at + _STRINGS_AT_ONCE]) for at in range(0, len(lengths), _STRINGS_AT_ONCE))
+    description = image.to_json()
+    counts = *map(len, (tables.starts, tables.callers, functions, tables.ranges)), lengths.sum(), len(description)
     checksum = 0
     with path.open("wb") as file:
         file.seek(HEADER.size)
-        for part in [*(table.reshape(-1).data for table in columns), memoryview(strings), memoryview(description)]:
+        for part in chain(
+            (table.reshape(-1).data for table in columns), map(memoryview, chain(strings, [description]))
+        ):
             file.write(part)
             checksum = zlib.crc32(part, checksum)
         file.seek(0)

@@ -1,4 +1,4 @@
-"""`make conformance`: prints the tables of docs/binaries.md and docs/go.md, and exits 1 if a row falls short."""
+"""`make conformance`: prints a row for each build, and exits 1 if one falls short."""
 
 import argparse
 import os

@@ -19,7 +19,7 @@ __all__ = ["Case", "Result", "Subject", "Truth", "grade", "judge", "llvm_oracle"
 FEWEST_ADDRESSES = 2000
 LEAST_RIGHT = 0.995
 # Either spelling names the function: with or without a compiler's suffix for a copy, or a symbol version.
-_SUFFIXES = re.compile(r"(\.(cold|isra|part|constprop|lto_priv|llvm|localalias|abi0)(\.\d+)?|@(?!plt$).*)+$")
+_SUFFIXES = re.compile(r"(\.(cold|isra|part|constprop|lto_priv|llvm|localalias|abi0|cfi)(\.\d+)?|@@?[A-Z][\w.]*)+$")
 _CUT = re.compile(r"…[0-9a-f]{8}$")
 
 

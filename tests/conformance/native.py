@@ -50,9 +50,9 @@ def split(directory, packer=None, **build):
     return against(program, [program, *units], LLVM)
 
 
-def gc_sections(directory, linker, family="gcc", version=5):
+def gc_sections(directory, linker, family="gcc", version=5, flags=""):
     """llvm-symbolizer takes discarded code at address 0 for live, so it is asked about a twin linked far above that."""
-    flags = f"-gdwarf-{version} -DDEAD_CODE -ffunction-sections"
+    flags = f"-gdwarf-{version} -DDEAD_CODE -ffunction-sections {flags}"
     build = partial(link, family=family, flags=flags, linker=linker)
     program = build(directory / "program", link_flags="-Wl,--gc-sections")
     base = "--image-base" if linker == "lld" else "-Ttext-segment"
@@ -60,6 +60,11 @@ def gc_sections(directory, linker, family="gcc", version=5):
     shift = code_sections(twin)[".text"].start - code_sections(program)[".text"].start
     expected = {address - shift: truth for address, truth in against(twin).expected.items()}
     return Subject([program], expected, LLVM_BEFORE)
+
+
+def as_sums(form, directory):
+    program = link(directory / "program", "clang", f"-g -mllvm -minimize-addr-in-v5={form}")
+    return against(link(directory / "twin", "clang"), [program])
 
 
 def symbols_only(change, directory, **build):
@@ -145,6 +150,10 @@ BUILDS = dict(_for_each_compiler()) | {
     "gcc, --gc-sections, GNU ld": partial(gc_sections, linker="bfd"),
     "gcc, --gc-sections, GNU ld, DWARF 4": partial(gc_sections, linker="bfd", version=4),
     "gcc, --gc-sections, lld": partial(gc_sections, linker="lld"),
+    "gcc, --gc-sections, gold": partial(gc_sections, linker="gold"),
+    "gcc, --gc-sections, gold, GCC's own line table": partial(gc_sections, linker="gold", flags="-gno-as-loc-support"),
+    "clang, addresses as index and offset": partial(as_sums, "Form"),
+    "clang, addresses as expressions": partial(as_sums, "Expressions"),
     "clang, --gc-sections, GNU ld": partial(gc_sections, linker="bfd", family="clang"),
     "clang, --gc-sections, lld": partial(gc_sections, linker="lld", family="clang"),
     "gcc, stripped file and debug file": partial(changed, binaries.separate),
@@ -171,6 +180,7 @@ BUILDS = dict(_for_each_compiler()) | {
     "rustc x86-64, .dwp": partial(rust, flags="-g -Csplit-debuginfo=packed"),
     "rustc arm64, without std": rust_for_arm64,
     "Debian's ceph-mon": partial(large, debian.ceph_mon_debug_file),
+    "Debian's ceph-osd": partial(large, debian.ceph_osd_debug_file),
     "Debian's kernel": partial(large, debian.kernel_debug_file),
 }
 

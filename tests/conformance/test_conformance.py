@@ -31,6 +31,7 @@ SPREAD = [
     "Retpoline PLT, lazy",
     "Retpoline PLT, bound at once",
     "rustc x86-64, .dwp",
+    "A jump table of control-flow integrity",
 ]
 
 

@@ -68,6 +68,47 @@ def retpoline(directory, binding, size):
     return Subject([library], expected, "GNU objdump")
 
 
+def cold_starts(directory, flag):
+    """GCC gives these cold parts no row. LLVM shows their neighbour's line or none, and we show none."""
+    source = """extern volatile long sink;
+    static inline long tax(long x) { if (__builtin_expect(x == 77, 0)) { sink = 1; throw x; } return sink = x + 2; }
+    static __attribute__((noinline)) long scale(long x) { sink = x; return sink * 11; }
+    """
+    source += "".join(f"long total{n}(long x) {{ return scale(tax(x)) + tax(x + {n + 1}); }}\n" for n in range(30))
+    library = compile_source(directory / "library", source, "-O2", "-g", "-shared", "-fPIC", flag, language="c++")
+    subject = against(library)
+    for address, truth in subject.expected.items():
+        if any(name.endswith(".cold") for name in truth.aliases):
+            (name, _, _), *callers = truth.frames
+            subject.expected[address] = truth._replace(alternatives=([(name, "", 0), *callers],))
+    return subject
+
+
+def odd_symbols(directory):
+    """Names with an `@`, as Zig writes them, with a marker or a local label in each function."""
+    names = [f"shop.Lanes(@Vector({n}, u32)).sum" for n in range(150)]
+    shapes = (
+        '"{0}": .fill 8, 1, 0x90; mark{1}: .fill 8, 1, 0x90; .size "{0}", 16; .size mark{1}, 1',
+        '"{0}": .fill 8, 1, 0x90; "{0}.loop": .fill 8, 1, 0x90',
+    )
+    source = "\n".join(shapes[n % 2].format(name, n) for n, name in enumerate(names))
+    library = compile_source(directory / "library", source, "-shared", "-Wa,--noexecstack", language="assembler")
+    start = binaries.address_of(library, names[0])
+    return Subject([library], {start + at: Truth([(names[at // 16], "", 0)]) for at in range(16 * 150)}, "The source")
+
+
+def jump_table(directory):
+    """Under control-flow integrity each slot has its function's name, and LLVM's markers lie on the first."""
+    source = "".join(f"static long step{n}(long x) {{ return x * {n + 2}; }}\n" for n in range(260))
+    source += f"long (*volatile steps[])(long) = {{{', '.join(f'step{n}' for n in range(260))}}};"
+    source += "int main(int c, char **v) { return steps[c](c); }"
+    flags = ["-O2", "-g", "-flto", "-fvisibility=hidden", "-fsanitize=cfi-icall", "-fno-sanitize-ignorelist"]
+    program = compile_source(directory / "program", source, *flags, *binaries.linker_flags("lld"), family="clang")
+    slots = re.findall(r"^(\w+) t (step\d+)$", run("nm", program), re.MULTILINE)
+    expected = {int(slot, 16) + at: Truth([(name, "", 0)]) for slot, name in slots for at in range(8)}
+    return Subject([program], expected, "GNU nm")
+
+
 def kernel_module(directory):
     """GNU ld relocates the twin, which also puts its `.text` at an address of its own."""
     module, twin = Path(shutil.copy(debian.kernel_module(), directory)), directory / "twin"
@@ -90,6 +131,10 @@ BUILDS = {
     "An agent's extract of Rust": rust_extract,
     "Retpoline PLT, lazy": partial(retpoline, binding="lazy", size=32),
     "Retpoline PLT, bound at once": partial(retpoline, binding="now", size=16),
+    "Cold parts without a row": partial(cold_starts, flag="-fno-function-sections"),
+    "Cold parts without a run of lines": partial(cold_starts, flag="-ffunction-sections"),
+    "Names with @, markers and local labels": odd_symbols,
+    "A jump table of control-flow integrity": jump_table,
     "Debian's musl, static": musl,
     "A module of Debian's kernel": kernel_module,
 }

@@ -7,19 +7,24 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from symbolizer.indexer.dwarf.lines import units_as_functions
+import numpy as np
+
+from symbolizer.indexer.dwarf.extents import covered_by_units
+from symbolizer.indexer.dwarf.lines import units_of_symbols
 from symbolizer.indexer.dwarf.prepass import Companions, prepare
+from symbolizer.indexer.dwarf.scratch import open_scratch
 from symbolizer.indexer.dwarf.split_files import units_held, units_needed
-from symbolizer.indexer.dwarf.units import reading_dwarf
 from symbolizer.indexer.elf.file import ElfFile, MalformedFile
 from symbolizer.indexer.elf.ids import dwz_needed, read_ids
 from symbolizer.indexer.elf.plt import plt_slots
 from symbolizer.indexer.elf.sizeless import bound_sizeless
-from symbolizer.indexer.elf.symbols import dynamic_table, mini_debug_table, static_table
+from symbolizer.indexer.elf.symbols import Symbol, dynamic_table, mini_debug_table, static_table
 from symbolizer.indexer.elf.unwind import unwind_ranges
+from symbolizer.indexer.symbol_map import SymbolMap
 from tests.support import binaries
 
 BETWEEN_FILES = b"\nthe companion file follows\n"
+SYMBOLS = SymbolMap(Symbol(at, at + 24, b"part.cold") for at in range(0, 0x1000, 32))
 SOURCE = """
 struct point { long horizontal, vertical; };
 long scale(long);
@@ -65,9 +70,11 @@ def run(data):
             companion = ElfFile(second)
             companions = Companions({dwz_needed(program): companion} if dwz_needed(program) else {}, [companion])
             units_held(companion)
-        sections = prepare(program, companions, without_go=True).sections
-        with reading_dwarf():
-            units_as_functions(sections, only_assembly=False)
+        with suppress(MalformedFile):
+            covered_by_units(program, np.arange(0, 0x2000, 64, np.uint64))
+        with open_scratch(Path(tempfile.gettempdir())) as scratch:
+            units = prepare(program, companions, SYMBOLS, scratch, without_go=True).units
+            units_of_symbols(units, [(0, 0x2000)])
 
 
 def _read_symbols(elf):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from symbolizer.common.columns import Ints, Mask
-from symbolizer.indexer.dwarf.folding import Folds
-from symbolizer.indexer.dwarf.symcache import FILE, NONE, SymCache
+from symbolizer.indexer.dwarf.line_tables import Folds
+from symbolizer.indexer.dwarf.symcache import FILE, LINE, NONE, SymCache
 from symbolizer.indexer.elf.file import MalformedFile
 from symbolizer.indexer.symbol_map import NO_SYMBOL, SymbolMap
 
@@ -61,7 +61,8 @@ def compare(cache: SymCache, symbols: SymbolMap, folds: Folds) -> Agreement:
 
 def check_lines(lines: SymCache, symbols: SymbolMap) -> None:
     """The same for a line table alone, which has no names to compare. Raises MalformedFile."""
-    starts = lines.starts[lines.locations[lines.first_row :, FILE] != NONE]
+    rows = lines.locations[lines.first_row :]
+    starts = lines.starts[(rows[:, FILE] != NONE) & (rows[:, LINE] != 0)]
     after_entry = starts.searchsorted(symbols.entries, "right")
     has_lines = symbols.has_size & (starts.searchsorted(symbols.ends) > after_entry)
     is_aligned = starts.searchsorted(symbols.entries) < after_entry

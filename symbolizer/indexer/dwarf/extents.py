@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from symbolizer.common.columns import Mask, Words
-from symbolizer.indexer.dwarf.sections import Sections, copy_of, load
+from symbolizer.indexer.dwarf.sections import Sections, copy_of, load, stream_roots
 from symbolizer.indexer.dwarf.units import (
     DWARF64,
     At,
@@ -16,17 +16,17 @@ from symbolizer.indexer.dwarf.units import (
     Root,
     Unit,
     Value,
+    Values,
+    Writable,
     read_leb,
-    read_root,
-    read_unit,
     reading_dwarf,
 )
 from symbolizer.indexer.elf.file import ElfFile, MalformedFile
 
 Range = tuple[int, int]  # start and end
+Extents = list[Range]
 
 _NEARLY_ALL = 0.9
-_LONGEST_ROOT = 1 << 16  # with the unit's header
 _ADDRESS_INDEXES = (Form.ADDRX, Form.ADDRX1, Form.ADDRX2, Form.ADDRX3, Form.ADDRX4, Form.GNU_ADDR_INDEX)
 # The kinds of entry in a DWARF 5 range list.
 _END, _BASE_INDEX, _INDEX_INDEX, _INDEX_LENGTH, _OFFSETS, _BASE, _START_END, _START_LENGTH = range(8)
@@ -69,68 +69,68 @@ def _pair(address_size: int) -> struct.Struct:
 
 def _ranges_of_units(elf: ElfFile) -> Iterator[Range]:
     sections = load(elf, ("abbrev", "addr", "ranges", "rnglists"))
-    info = elf.debug_section("info")
-    chunks = elf.chunks(info) if info and not elf.is_kernel_module else [copy_of(elf, info)]
-    for head in _heads(iter(chunks)):
-        unit = read_unit(head, 0, is_whole=False)
-        root = read_root(head, sections["abbrev"], unit)
+    for unit, root in stream_roots(elf, sections["abbrev"]):
         if At.STMT_LIST in root.values:
-            yield from _Addresses(sections, unit, root).of_the_unit()
+            yield from Addresses(sections, unit, root).ranges_of(root.values)
 
 
-def _heads(chunks: Iterator[Data | memoryview]) -> Iterator[bytes]:
-    """The first bytes of each unit. The section may be far larger than memory."""
-    window, at = b"", 0
-    while True:
-        while len(window) - at < _LONGEST_ROOT and (chunk := next(chunks, None)) is not None:
-            skipped = max(at - len(window), 0)
-            window, at = b"".join((window[at:], chunk[skipped:])), max(skipped - len(chunk), 0)
-        if at >= len(window):
+class Addresses:
+    """The addresses of one unit's entries."""
+
+    def __init__(self, tables: Sections, unit: Unit, root: Root) -> None:
+        self.tables, self.unit, self.root = tables, unit, root
+
+    def ranges_of(self, values: Values) -> Iterator[Range]:
+        if ranges := values.get(At.RANGES):
+            base = self._address(low) if (low := self.root.values.get(At.LOW_PC)) else 0
+            yield from (self._old_list if self.unit.version < 5 else self._list)(self._list_offset(ranges), base)
+        elif (low := values.get(At.LOW_PC)) and (high := values.get(At.HIGH_PC)):
+            start = self._address(low)
+            yield start, self._address(high) if high.form in (Form.ADDR, *_ADDRESS_INDEXES) else start + high.number
+
+    def empty(self, info: Writable, values: Values) -> None:
+        """Makes an entry cover nothing."""
+        size = self.unit.address_size
+        if ranges := values.get(At.RANGES):
+            name, size = ("ranges", 2 * size) if self.unit.version < 5 else ("rnglists", 1)
+            target, at = self.tables[name], self._list_offset(ranges)
+        elif (low := values[At.LOW_PC]).form in _ADDRESS_INDEXES:
+            target, at = self.tables["addr"], self._address_table + low.number * size
+        else:
+            info[low.at : low.at + len(low.encoded)] = bytes(len(low.encoded))
             return
-        yield (head := window[at : at + _LONGEST_ROOT])
-        at += read_unit(head, 0, is_whole=False).end
+        struct.pack_into(f"{size}x", target, at)
 
+    @property
+    def _address_table(self) -> int:
+        return self.root.number(At.ADDR_BASE) or self.root.number(At.GNU_ADDR_BASE) or 0
 
-class _Addresses:
-    """Reads the addresses of one unit's root."""
-
-    def __init__(self, sections: Sections, unit: Unit, root: Root) -> None:
-        self._sections, self._unit, self._root = sections, unit, root
-
-    def of_the_unit(self) -> Iterator[Range]:
-        values = self._root.values
-        low = self._address(values[At.LOW_PC]) if At.LOW_PC in values else 0
-        if (ranges := values.get(At.RANGES)) and self._unit.version < 5:
-            yield from self._old_list(ranges.number, low)
-        elif ranges and ranges.form == Form.RNGLISTX:
-            table = self._root.number(At.RNGLISTS_BASE) or 0
-            yield from self._list(table + self._item("rnglists", table, ranges.number, self._unit.offset_size), low)
-        elif ranges:
-            yield from self._list(ranges.number, low)
-        elif high := values.get(At.HIGH_PC):
-            yield low, self._address(high) if high.form in (Form.ADDR, *_ADDRESS_INDEXES) else low + high.number
+    def _list_offset(self, ranges: Value) -> int:
+        if ranges.form != Form.RNGLISTX:
+            return ranges.number
+        table = self.root.number(At.RNGLISTS_BASE) or 0
+        return table + self._item("rnglists", table, ranges.number, self.unit.offset_size)
 
     def _address(self, value: Value) -> int:
         return self._indexed(value.number) if value.form in _ADDRESS_INDEXES else value.number
 
     def _indexed(self, index: int) -> int:
-        table = self._root.number(At.ADDR_BASE) or self._root.number(At.GNU_ADDR_BASE) or 0
-        return self._item("addr", table, index, self._unit.address_size)
+        return self._item("addr", self._address_table, index, self.unit.address_size)
 
     def _item(self, section: str, table: int, index: int, size: int) -> int:
-        return int.from_bytes(self._sections[section][table + index * size : table + (index + 1) * size], "little")
+        return int.from_bytes(self.tables[section][table + index * size : table + (index + 1) * size], "little")
 
     def _old_list(self, at: int, base: int) -> Iterator[Range]:
-        pair = _pair(self._unit.address_size)
-        while any(edges := pair.unpack_from(self._sections["ranges"], at)):
-            if edges[0] == 256**self._unit.address_size - 1:
+        pair = _pair(self.unit.address_size)
+        while any(edges := pair.unpack_from(self.tables["ranges"], at)):
+            if edges[0] == 256**self.unit.address_size - 1:
                 base = edges[1]
             else:
                 yield base + edges[0], base + edges[1]
             at += pair.size
 
     def _list(self, at: int, base: int) -> Iterator[Range]:
-        data = self._sections["rnglists"]
+        data = self.tables["rnglists"]
 
         def number() -> int:
             nonlocal at
@@ -139,8 +139,8 @@ class _Addresses:
 
         def address() -> int:
             nonlocal at
-            at += self._unit.address_size
-            return int.from_bytes(data[at - self._unit.address_size : at], "little")
+            at += self.unit.address_size
+            return int.from_bytes(data[at - self.unit.address_size : at], "little")
 
         while (kind := number()) != _END:
             if kind in (_BASE_INDEX, _BASE):

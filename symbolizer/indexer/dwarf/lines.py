@@ -1,48 +1,60 @@
 """Lines for the functions that DWARF has no entry for, which `symbolic` passes over.
 
 That is every function without inlined calls under `-gline-tables-only`, all of a unit whose `.dwo` file is missing,
-and thunks and assembly. Each unit is rewritten as one function, so that its whole line table comes out.
+and thunks and assembly. They get entries in units that are made up, and `symbolic` is run again.
 """
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from symbolizer.common.columns import Mask
+from symbolizer.common.columns import Mask, Words, expand_ranges
 from symbolizer.index import layout
 from symbolizer.indexer.dwarf import synthesis
 from symbolizer.indexer.dwarf.agreement import are_one_function
-from symbolizer.indexer.dwarf.folding import Folds
+from symbolizer.indexer.dwarf.extents import Extents
+from symbolizer.indexer.dwarf.line_tables import Folds, UnitWithLines
 from symbolizer.indexer.dwarf.rows import function_table, union
 from symbolizer.indexer.dwarf.sections import Sections
 from symbolizer.indexer.dwarf.symcache import FILE, LINE, NONE, SymCache
-from symbolizer.indexer.dwarf.units import LANGUAGE_ASSEMBLY, At, Tag, read_root, read_units
+from symbolizer.indexer.dwarf.units import At, Form, Tag, Value
 from symbolizer.indexer.elf.symbols import Symbol
 from symbolizer.indexer.layers import Layer
 from symbolizer.indexer.symbol_map import NO_SYMBOL, SymbolMap
 from symbolizer.reasons import Quality
 
 _ROOT, _FUNCTION = 1, 2
-_LARGEST_UNIT_OF_ASSEMBLY = 1 << 14  # it has no types; reading the root of every unit would be slow
+_EXTENT = {At.LOW_PC: Value(Form.ADDR, b""), At.HIGH_PC: Value(Form.DATA8, b"")}
 
 
-def units_as_functions(sections: Sections, only_assembly: bool) -> Sections:
-    """Replacements for `info` and `abbrev`."""
+def units_of_symbols(units: Sequence[UnitWithLines], extents: Extents) -> Sections:
+    """Replacements for `info` and `abbrev`, with a function wherever one of these extents meets a run of lines."""
+    starts, ends = _joined(extents)
     info, table = bytearray(), bytearray()
-    for unit in read_units(sections["info"]):
-        if only_assembly and unit.end - unit.start > _LARGEST_UNIT_OF_ASSEMBLY:
+    for unit, root, runs in units:
+        run_starts, run_ends = np.array(runs, np.uint64).T
+        first = ends.searchsorted(run_starts, "right")
+        counts = np.maximum(starts.searchsorted(run_ends) - first, 0)
+        if not counts.any():
             continue
-        root = read_root(sections["info"], sections["abbrev"], unit)
-        if only_assembly and root.number(At.LANGUAGE) != LANGUAGE_ASSEMBLY:
-            continue
-        names: tuple[int, ...] = (At.RANGES,) if At.RANGES in root.values else (At.LOW_PC, At.HIGH_PC)
-        if all(name in root.values for name in (At.STMT_LIST, *names)):
-            context, extent = synthesis.context_of(root), {name: root.values[name] for name in names}
-            entries = synthesis.entry(_ROOT, context) + synthesis.entry(_FUNCTION, extent) + b"\0"
-            info += synthesis.unit_header(unit, len(table), len(entries)) + entries
-            table += synthesis.abbreviation(_ROOT, Tag.COMPILE_UNIT, context, has_children=True)
-            table += synthesis.abbreviation(_FUNCTION, Tag.SUBPROGRAM, extent, has_children=False) + b"\0"
+        met = expand_ranges(first, counts)
+        functions = np.full(len(met), _FUNCTION, [("code", "u1"), ("start", f"<u{unit.address_size}"), ("size", "<u8")])
+        functions["start"] = np.maximum(starts[met], run_starts.repeat(counts))
+        functions["size"] = np.minimum(ends[met], run_ends.repeat(counts)) - functions["start"]
+        context = {name: root.values[name] for name in synthesis.OF_THE_LINE_TABLE if name in root.values}
+        context[At.LOW_PC] = Value(Form.ADDR, (1).to_bytes(unit.address_size, "little"))  # 0 would mean discarded
+        entries = synthesis.entry(_ROOT, context) + functions.tobytes() + b"\0"
+        info += synthesis.unit_header(unit, len(table), len(entries)) + entries
+        table += synthesis.abbreviation(_ROOT, Tag.COMPILE_UNIT, context, has_children=True)
+        table += synthesis.abbreviation(_FUNCTION, Tag.SUBPROGRAM, _EXTENT, has_children=False) + b"\0"
     return {"info": info, "abbrev": table}
+
+
+def _joined(extents: Extents) -> tuple[Words, Words]:
+    """Starts and ends, ascending. Extents that overlap become one."""
+    starts, ends = np.sort(np.array(extents, np.uint64).reshape(-1, 2), axis=0).T
+    is_apart = starts[1:] >= ends[:-1]
+    return np.append(starts[:1], starts[1:][is_apart]), np.append(ends[:-1][is_apart], ends[-1:])
 
 
 def bounded_by_lines(cache: SymCache, symbols: Sequence[Symbol]) -> Iterator[Symbol]:
@@ -52,7 +64,7 @@ def bounded_by_lines(cache: SymCache, symbols: Sequence[Symbol]) -> Iterator[Sym
     breaks = np.append(cache.starts[1:][~goes_on], cache.starts[-1:])
     for symbol in symbols:
         row = cache.starts.searchsorted(start := np.uint64(symbol.start))
-        if row < len(file) - 1 and cache.starts[row] == start and file[row] != NONE:
+        if row < len(file) - 1 and cache.starts[row] == start and line[row]:
             yield symbol._replace(end=min(symbol.end, int(breaks[breaks.searchsorted(start, "right")])))
 
 

@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Callable
 
-from symbolizer.indexer.dwarf.units import BLOCK, LEB, Abbreviation, Unit, end_of_value, read_leb
+from symbolizer.indexer.dwarf.units import BLOCK, LEB, Abbreviation, Unit, Writable, end_of_value, read_leb
 from symbolizer.indexer.elf.file import MalformedFile
 
-Shift = Callable[[int, int], int]  # an attribute's name and form -> what to add to its value
+Rewrite = Callable[[Writable, int], int]  # changes the value at a position, and returns where it ends
+Shift = Callable[[int, int], int | Rewrite]  # an attribute's name and form -> what to add to its value, or do with it
 
 # An entry's steps, and the bytes after the last. A step passes some bytes, and then shifts or measures one value.
-_Step = tuple[int, int, int]
+_Step = tuple[int, int, int | Rewrite]
 _Plan = tuple[tuple[_Step, ...], int]
 _WORDS = {4: struct.Struct("<I"), 8: struct.Struct("<Q")}
 
@@ -20,7 +21,7 @@ class Rebaser:
     def __init__(self, abbreviations: list[Abbreviation], unit: Unit, shift: Shift) -> None:
         self._plans = {entry.code: _plan(entry, unit, shift) for entry in abbreviations} | {0: ((), 0)}
 
-    def rebase(self, info: bytearray, at: int, end: int) -> None:
+    def rebase(self, info: Writable, at: int, end: int) -> None:
         """Changes the entries between these positions. It runs for every entry of a file, hence the inlining."""
         plans = self._plans
         try:
@@ -33,7 +34,9 @@ class Rebaser:
                 steps, rest = plans[code]
                 for passed, size, shift in steps:
                     at += passed
-                    if shift:
+                    if shift and not isinstance(shift, int):
+                        at = shift(info, at)
+                    elif shift:
                         word = _WORDS[size]
                         word.pack_into(info, at, word.unpack_from(info, at)[0] + shift)
                         at += size
@@ -51,10 +54,11 @@ class Rebaser:
 
 
 def _plan(abbreviation: Abbreviation, unit: Unit, shift: Shift) -> _Plan:
-    steps, passed = [], 0
+    steps: list[_Step] = []
+    passed = 0
     for name, form, _, _ in abbreviation.attributes:
         size, added = unit.size_of(form), shift(name, form)
-        if added and size not in _WORDS:
+        if added and isinstance(added, int) and size not in _WORDS:
             raise MalformedFile(f"a reference of form {form:#x} cannot be moved")
         if added or size < 0:
             steps.append((passed, size, added))

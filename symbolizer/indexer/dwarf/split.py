@@ -1,15 +1,15 @@
 """Rewrites split units as ordinary ones beside their skeletons. `symbolic` reads no `.dwo` or `.dwp` file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from symbolizer.indexer.dwarf import synthesis, units
-from symbolizer.indexer.dwarf.dwz import overwrite
 from symbolizer.indexer.dwarf.rebase import Rebaser
-from symbolizer.indexer.dwarf.sections import Sections, append, copy_of
+from symbolizer.indexer.dwarf.scratch import Scratch
+from symbolizer.indexer.dwarf.sections import Sections, append
 from symbolizer.indexer.dwarf.split_files import Skeleton, read_split_units
-from symbolizer.indexer.dwarf.units import At, Form, Tag, Unit, Value, reading_dwarf
+from symbolizer.indexer.dwarf.units import At, Form, Tag, Unit, Value, Writable, overwrite, reading_dwarf
 from symbolizer.indexer.elf.file import ElfFile, MalformedFile
 
 _REFERENCES = (At.ABSTRACT_ORIGIN, At.SPECIFICATION, At.SIBLING)
@@ -17,28 +17,33 @@ _WITHIN_UNIT = (Form.REF1, Form.REF2, Form.REF4, Form.REF8, Form.REF_UDATA)
 _STRING_INDEXES = (Form.STRX, Form.STRX1, Form.STRX2, Form.STRX3, Form.STRX4, Form.GNU_STR_INDEX)
 
 
-def merge_split_units(sections: Sections, skeletons: Sequence[Skeleton], files: Sequence[ElfFile]) -> int:
-    """Returns how many skeletons found their unit. A damaged file costs only its own units."""
+def merge_split_units(
+    scratch: Scratch, info: Writable, sections: Sections, skeletons: Sequence[Skeleton], files: Mapping[ElfFile, int]
+) -> int:
+    """Returns how many skeletons found their unit. A damaged file costs only its own units.
+
+    `files` tells where each one's strings lie in `scratch`.
+    """
     waiting: dict[int, list[Skeleton]] = {}
     for skeleton in skeletons:
         waiting.setdefault(skeleton.id, []).append(skeleton)
     merged = 0
-    for file in files:
+    for file, strings_at in files.items():
         try:
             with reading_dwarf():
-                strings_at = append(sections["str"], copy_of(file, file.debug_section("str.dwo")))
                 for id, split in read_split_units(file):
                     # An id that two skeletons share cannot tell whose unit this is.
                     if len(waiting.get(id, ())) == 1:
-                        _merge_unit(sections, waiting[id][0], split, strings_at)
-                        del waiting[id]
+                        scratch.append("info", _as_ordinary(sections, waiting[id][0], split, strings_at))
+                        units.blank(info, waiting.pop(id)[0].unit)  # it may repeat the inlined calls, with poorer names
                         merged += 1
         except MalformedFile:
             continue
     return merged
 
 
-def _merge_unit(sections: Sections, skeleton: Skeleton, split: Sections, strings_at: int) -> None:
+def _as_ordinary(sections: Sections, skeleton: Skeleton, split: Sections, strings_at: int) -> bytes:
+    """The new unit. What it needs of the other sections is appended to them."""
     unit = units.read_unit(split["info"], 0)
     old_root = units.read_root(split["info"], split["abbrev"], unit)
     abbreviations = list(units.read_abbreviations(split["abbrev"], unit.abbreviations))
@@ -62,8 +67,7 @@ def _merge_unit(sections: Sections, skeleton: Skeleton, split: Sections, strings
 
     sections["abbrev"] += synthesis.abbreviation(code, Tag.COMPILE_UNIT, values, old_root.has_children)
     sections["abbrev"] += split["abbrev"][unit.abbreviations :] + b"\0"
-    sections["info"] += header + root + children
-    units.blank(sections["info"], skeleton.unit)  # it may repeat the inlined calls, with poorer names
+    return header + root + children
 
 
 def _without_indexes(sections: Sections, skeleton: Skeleton) -> dict[int, Value]:

@@ -1,16 +1,19 @@
 """The units in `.dwo` and `.dwp` files, and the skeletons that ask for them. They are paired by id, never by path."""
 
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from symbolizer.indexer.dwarf.sections import Sections, copy_of, load
-from symbolizer.indexer.dwarf.units import Root, Unit, read_root, read_units, reading_dwarf, split_id
+from symbolizer.indexer.dwarf.sections import Sections, copy_of, stream_roots
+from symbolizer.indexer.dwarf.units import Data, Root, Unit, read_root, read_units, reading_dwarf, split_id
 from symbolizer.indexer.elf.file import ElfFile
 
 _INDEX_HEADER = struct.Struct("<HxxIII")
 # The columns of a package's index. Before DWARF 5, column 8 is something else, which is then never read.
 _COLUMNS = {"info": 1, "abbrev": 3, "str_offsets": 6, "rnglists": 8}
+# DW_AT_dwo_name or DW_AT_GNU_dwo_name, with the form of a string.
+_MAY_BE_A_SKELETON = re.compile(rb"(?:\x76|\xb0\x42)[\x08\x0e\x1a\x1f\x25-\x28]")
 
 Spans = dict[str, slice]  # a unit's share of each section
 
@@ -32,28 +35,30 @@ def units_held(elf: ElfFile) -> tuple[str, ...]:
 
 
 def units_needed(elf: ElfFile) -> tuple[str, ...]:
-    if not elf.debug_section("addr"):
-        return ()
+    abbreviations = copy_of(elf, elf.debug_section("abbrev"))
     with reading_dwarf():
-        skeletons = find_skeletons(load(elf, ("info", "abbrev", "addr")))
+        skeletons = find_skeletons(stream_roots(elf, abbreviations), abbreviations)
     return tuple(dict.fromkeys(f"{skeleton.id:016x}" for skeleton in skeletons))
 
 
-def find_skeletons(sections: Sections) -> list[Skeleton]:
-    if not sections["addr"]:  # split units keep their addresses there
+def find_skeletons(roots: Iterable[tuple[Unit, Root]], abbreviations: Data) -> list[Skeleton]:
+    """`roots` are read only if the abbreviations may be those of a skeleton."""
+    if not _MAY_BE_A_SKELETON.search(abbreviations):
         return []
-    units = (unit for unit in read_units(sections["info"]) if unit.version < 5 or unit.split_id is not None)
-    roots = ((unit, read_root(sections["info"], sections["abbrev"], unit)) for unit in units)
     return [Skeleton(id, unit, root) for unit, root in roots if (id := split_id(unit, root)) is not None]
 
 
 def read_split_units(elf: ElfFile) -> Iterator[tuple[int, Sections]]:
     """Each unit's id, and sections that hold that unit alone. Only the strings are shared by all of a file's units."""
-    whole = {name: copy_of(elf, elf.debug_section(f"{name}.dwo")) for name in _COLUMNS}
-    if elf.debug_section("cu_index"):
+    found_sections = {name: elf.debug_section(f"{name}.dwo") for name in _COLUMNS}
+    if elf.debug_section("cu_index"):  # a package may be larger than memory
+        views = {
+            name: elf.contents(section) if section else memoryview(b"") for name, section in found_sections.items()
+        }
         for id, spans in _read_index(elf).items():
-            yield id, {name: whole[name][spans.get(name, slice(0))] for name in _COLUMNS}
+            yield id, {name: bytearray(views[name][spans.get(name, slice(0))]) for name in _COLUMNS}
         return
+    whole = {name: copy_of(elf, section) for name, section in found_sections.items()}
     for section in elf.sections:  # GCC gives each type unit a section of this same name
         if section.name in (".debug_info.dwo", ".zdebug_info.dwo"):
             info = copy_of(elf, section)

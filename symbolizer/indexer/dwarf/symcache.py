@@ -2,14 +2,16 @@
 
 import posixpath
 import struct
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from symbolic.debuginfo import Archive
 from symbolic.exceptions import SymbolicError
 
 from symbolizer.common.columns import Ints, Mask, U32s, Words
+from symbolizer.common.compression import PIECE_BYTES
+from symbolizer.indexer.dwarf.scratch import Scratch
 from symbolizer.indexer.dwarf.units import Data
 from symbolizer.indexer.elf.file import MalformedFile
 
@@ -21,11 +23,6 @@ _VERSION = 9
 _HEADER = struct.Struct("<4sI36x5I16x")
 _COLUMNS = (6, 4, 4, 1)  # of files, functions, locations and row starts
 _FUNCTION_NAME, _FUNCTION_ENTRY = 0, 2
-
-_ELF_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
-_PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
-_SECTION_HEADER = struct.Struct("<IIQQQQIIQQ")
-_ET_EXEC, _EM_X86_64, _PT_LOAD, _SHT_PROGBITS, _SHT_STRTAB = 2, 62, 1, 1, 3
 
 
 class UnsupportedSymbolic(ImportError):
@@ -46,35 +43,18 @@ class SymCache:
     paths: list[bytes]  # for each file
 
 
-def wrap(sections: Mapping[str, Data], base: int) -> bytes:
-    """An ELF file with nothing but these DWARF sections. `symbolic` keeps the 4 GiB of addresses from `base` on.
-
-    It gets no symbols, because it stretches them over unnamed neighbours and calls hot code `name.cold`.
-    """
-    names = [f".debug_{name}\0".encode() for name in sections]
-    contents = [b"\0" + b"".join(names), *sections.values()]
-    table_at = _ELF_HEADER.size + _PROGRAM_HEADER.size
-    table, offset, name_at = [bytes(_SECTION_HEADER.size)], table_at + (len(contents) + 1) * _SECTION_HEADER.size, 0
-    for name, data in zip([b"\0", *names], contents, strict=True):
-        kind = _SHT_PROGBITS if name_at else _SHT_STRTAB
-        table.append(_SECTION_HEADER.pack(name_at, kind, 0, 0, offset, len(data), 0, 0, 1, 0))
-        offset, name_at = offset + len(data), name_at + len(name)
-    sizes = _ELF_HEADER.size, _PROGRAM_HEADER.size, 1, _SECTION_HEADER.size, len(table), 1
-    header = _ELF_HEADER.pack(b"\x7fELF\2\1\1", _ET_EXEC, _EM_X86_64, 1, 0, _ELF_HEADER.size, table_at, 0, *sizes)
-    return b"".join([header, _PROGRAM_HEADER.pack(_PT_LOAD, 5, 0, base, base, 0, 0, 1), *table, *contents])
-
-
-def convert(wrapped: bytes) -> bytes:
-    """Hostile input can kill the process here."""
+def convert(scratch: Scratch, base: int) -> Data:
+    """The result lies in `scratch` too. Hostile input can kill the process here."""
     try:
-        (dwarf,) = Archive.from_bytes(wrapped).iter_objects()
-        converted: bytes = dwarf.make_symcache().open_stream().read()  # type: ignore[no-untyped-call]
+        (dwarf,) = Archive.open(scratch.as_elf(base)).iter_objects()
+        stream = dwarf.make_symcache().open_stream()  # type: ignore[no-untyped-call]
     except SymbolicError as error:
         raise MalformedFile(" ".join(str(error).partition("stacktrace:")[0].split())) from error
-    return converted
+    scratch.write("symcache", iter(partial(stream.read, PIECE_BYTES), b""))
+    return scratch.mapped("symcache")
 
 
-def parse(converted: bytes, base: int) -> SymCache:
+def parse(converted: Data, base: int) -> SymCache:
     magic, version, *counts, strings_size = _HEADER.unpack_from(converted)
     if (magic, version) != (b"SYMC", _VERSION):
         raise UnsupportedSymbolic(f"the installed symbolic writes format {version}, and only {_VERSION} is supported")
@@ -86,14 +66,14 @@ def parse(converted: bytes, base: int) -> SymCache:
         tables.append(np.frombuffer(converted, "<u4", count * columns, at).reshape(count, columns))
         at += tables[-1].nbytes + -tables[-1].nbytes % 8
     files, functions, locations, starts = tables
-    callers = locations[:, CALLER]
+    callers, first_row = locations[:, CALLER], len(locations) - len(starts)
     # Every walk up a chain of callers counts on this order to end.
-    if ((callers >= np.arange(len(callers))) & (callers != NONE)).any():
+    if ((callers >= np.minimum(np.arange(len(callers), dtype=np.uint32), first_row)) & (callers != NONE)).any():
         raise UnsupportedSymbolic("the installed symbolic orders inlined calls in a way that is not supported")
     name_offsets, function_name = np.unique(functions[:, _FUNCTION_NAME], return_inverse=True)
     return SymCache(
         starts=starts[:, 0].astype(np.uint64) + np.uint64(base),
-        first_row=len(locations) - len(starts),
+        first_row=first_row,
         locations=locations,
         names=_strings(converted, at, name_offsets),
         function_name=function_name,
@@ -103,7 +83,7 @@ def parse(converted: bytes, base: int) -> SymCache:
     )
 
 
-def _strings(converted: bytes, table_at: int, offsets: U32s) -> list[bytes]:
+def _strings(converted: Data, table_at: int, offsets: U32s) -> list[bytes]:
     """Each lies behind its length, in LEB128."""
     data = np.frombuffer(converted, np.uint8)
     starts, lengths = offsets.astype(np.int64) + table_at, np.zeros(len(offsets), np.int64)
@@ -113,7 +93,9 @@ def _strings(converted: bytes, table_at: int, offsets: U32s) -> list[bytes]:
         lengths[unfinished] |= (byte & 0x7F) << shift
         starts[unfinished] += 1
         unfinished, shift = unfinished[byte >= 0x80], shift + 7
-    return [converted[start:end] for start, end in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)]
+    return [
+        bytes(converted[start:end]) for start, end in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+    ]
 
 
 def _path(compiled_in: bytes, directory: bytes, name: bytes) -> bytes:

@@ -1,15 +1,15 @@
 """Writes the units, entries and abbreviations that the pre-pass makes up."""
 
 import struct
-from collections.abc import Mapping
 
-from symbolizer.indexer.dwarf.units import UNIT_COMPILE, At, Form, Root, Unit, Value, leb
-
-Values = Mapping[int, Value]
+from symbolizer.indexer.dwarf.units import UNIT_COMPILE, At, Form, Root, Unit, Value, Values, leb
 
 # All that a unit's addresses, strings and line table depend on.
 _BASES = At.STR_OFFSETS_BASE, At.ADDR_BASE, At.GNU_ADDR_BASE, At.RNGLISTS_BASE
 _CONTEXT = At.NAME, At.COMP_DIR, At.STMT_LIST, At.LOW_PC, At.HIGH_PC, At.RANGES, *_BASES
+
+
+OF_THE_LINE_TABLE = At.NAME, At.COMP_DIR, At.STMT_LIST, At.STR_OFFSETS_BASE
 
 
 def offset_value(unit: Unit, offset: int) -> Value:

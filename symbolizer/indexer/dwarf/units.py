@@ -1,5 +1,7 @@
 """Just enough of `.debug_info` to move units about: their headers, abbreviations and root entries."""
 
+import mmap
+import re
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +12,8 @@ from elftools.dwarf import enums
 
 from symbolizer.indexer.elf.file import MalformedFile
 
-LANGUAGE_GO, LANGUAGE_ASSEMBLY = 0x16, 0x8001
+LANGUAGE_GO = 0x16
+LLVM_ADDRX_OFFSET = 0x2001  # a form: an index, and four bytes to add to its address
 UNIT_COMPILE, UNIT_TYPE, UNIT_SKELETON, UNIT_SPLIT_COMPILE, UNIT_SPLIT_TYPE = 1, 2, 4, 5, 6
 
 
@@ -22,10 +25,11 @@ def _codes(names: Mapping[str, object]) -> SimpleNamespace:
 Tag, At, Form = _codes(enums.ENUM_DW_TAG), _codes(enums.ENUM_DW_AT), _codes(enums.ENUM_DW_FORM)
 
 
-Data = bytes | bytearray
+Writable = bytearray | mmap.mmap
+Data = bytes | Writable
 
 # The size of a value is a number of bytes, or one of these.
-LEB, STRING, BLOCK, BLOCK1, BLOCK2, BLOCK4 = range(-1, -7, -1)
+LEB, STRING, BLOCK, BLOCK1, BLOCK2, BLOCK4, LEB_AND_4 = range(-1, -8, -1)
 _LENGTH_BYTES = {BLOCK1: 1, BLOCK2: 2, BLOCK4: 4}
 _INDEXES = Form.STRX, Form.ADDRX, Form.LOCLISTX, Form.RNGLISTX, Form.GNU_ADDR_INDEX, Form.GNU_STR_INDEX
 _FORMS_OF_SIZE = {
@@ -42,11 +46,14 @@ _FORMS_OF_SIZE = {
     BLOCK1: (Form.BLOCK1,),
     BLOCK2: (Form.BLOCK2,),
     BLOCK4: (Form.BLOCK4,),
+    LEB_AND_4: (LLVM_ADDRX_OFFSET,),
 }
 _SIZES = {int(form): size for size, forms in _FORMS_OF_SIZE.items() for form in forms}
 _INTO_ANOTHER_FILE = Form.STRP_SUP, Form.GNU_REF_ALT, Form.GNU_STRP_ALT
 _OFFSET_FORMS = {Form.STRP, Form.REF_ADDR, Form.SEC_OFFSET, Form.LINE_STRP, *_INTO_ANOTHER_FILE}
 DWARF64 = 0xFFFF_FFFF
+# A code, a tag, a flag, and pairs of a name and a form. An implicit constant (0x21) follows its form.
+_ABBREVIATION = re.compile(rb"(?!\0)(N)N[\0\1](?:(?!\0\0)N(?:\x21N|N))*+\0\0".replace(b"N", rb"[\x80-\xff]*+[\0-\x7f]"))
 
 
 @contextmanager
@@ -99,10 +106,14 @@ class Abbreviation(NamedTuple):
 class Value(NamedTuple):
     form: int
     encoded: bytes
+    at: int = 0  # in `.debug_info`, if it was read there
 
     @property
     def number(self) -> int:
         return read_leb(self.encoded, 0)[0] if _SIZES.get(self.form) == LEB else int.from_bytes(self.encoded, "little")
+
+
+Values = Mapping[int, Value]  # by attribute
 
 
 class Root(NamedTuple):
@@ -134,13 +145,21 @@ def leb(value: int, size: int = 1) -> bytes:
     return bytes(value >> 7 * at & 0x7F | (at < size - 1) << 7 for at in range(size))
 
 
+def overwrite(table: bytearray, at: int, number: int) -> None:
+    """Replaces a number in an abbreviation with a smaller one."""
+    end = read_leb(table, at)[1]
+    table[at:end] = leb(number, end - at)
+
+
 def end_of_value(data: Data, at: int, size: int) -> int:
     if size >= 0:
         return at + size
     if size == LEB:
         return read_leb(data, at)[1]
+    if size == LEB_AND_4:
+        return read_leb(data, at)[1] + 4
     if size == STRING:
-        return data.index(0, at) + 1
+        return data.find(b"\0", at) + 1 or len(data) + 1
     if size == BLOCK:
         return sum(read_leb(data, at))
     contents = at + _LENGTH_BYTES[size]
@@ -191,20 +210,50 @@ def read_abbreviations(table: Data, at: int) -> Iterator[Abbreviation]:
         yield Abbreviation(code, tag, has_children, attributes)
 
 
-def read_root(info: Data, table: Data, unit: Unit) -> Root:
-    if unit.root == unit.end or not info[unit.root]:
-        return Root({}, False, unit.root)
-    code, at = read_leb(info, unit.root)
-    abbreviation = next((entry for entry in read_abbreviations(table, unit.abbreviations) if entry.code == code), None)
-    if abbreviation is None:
-        raise MalformedFile(f"the unit at {unit.start:#x} starts with an unknown abbreviation")
+def read_values(info: Data, at: int, abbreviation: Abbreviation, unit: Unit) -> tuple[dict[int, Value], int]:
+    """An entry's attributes, which begin at `at`, and where they end."""
     values = {}
-    for name, form, _, _ in abbreviation.attributes:
-        start, at = at, end_of_value(info, at, unit.size_of(form))
-        values[name] = Value(form, bytes(info[start:at]))
-    if at > unit.end:
-        raise MalformedFile(f"the unit at {unit.start:#x} ends inside its first entry")
-    return Root(values, abbreviation.has_children, at)
+    for attribute in abbreviation.attributes:
+        form, start = read_leb(info, at) if attribute.form == Form.INDIRECT else (attribute.form, at)
+        at = end_of_value(info, start, unit.size_of(form))
+        values[attribute.name] = Value(form, bytes(info[start:at]), start)
+    return values, at
+
+
+class RootReader:
+    def __init__(self, abbreviations: Data) -> None:
+        self._table = abbreviations
+        self._known: dict[tuple[int, int], Abbreviation] = {}
+
+    def read(self, info: Data, unit: Unit) -> Root:
+        if unit.root == unit.end or not info[unit.root]:
+            return Root({}, False, unit.root)
+        code, at = read_leb(info, unit.root)
+        if (key := (unit.abbreviations, code)) not in self._known:
+            self._known[key] = self._find(unit, code)
+        values, at = read_values(info, at, self._known[key], unit)
+        if at > unit.end:
+            raise MalformedFile(f"the unit at {unit.start:#x} ends inside its first entry")
+        return Root(values, self._known[key].has_children, at)
+
+    def _find(self, unit: Unit, code: int) -> Abbreviation:
+        """GCC puts a root's abbreviation behind hundreds of others, which are only skipped."""
+        at = unit.abbreviations
+        while found := _ABBREVIATION.match(self._table, at):
+            if read_leb(found[1], 0)[0] == code:
+                return next(read_abbreviations(self._table, at))
+            at = found.end()
+        raise MalformedFile(f"the unit at {unit.start:#x} starts with an unknown abbreviation")
+
+
+def read_root(info: Data, abbreviations: Data, unit: Unit) -> Root:
+    return RootReader(abbreviations).read(info, unit)
+
+
+def read_roots(info: Data, abbreviations: Data) -> Iterator[tuple[Unit, Root]]:
+    reader = RootReader(abbreviations)
+    for unit in read_units(info):
+        yield unit, reader.read(info, unit)
 
 
 def split_id(unit: Unit, root: Root) -> int | None:
@@ -212,6 +261,6 @@ def split_id(unit: Unit, root: Root) -> int | None:
     return root.number(At.GNU_DWO_ID) if unit.split_id is None else unit.split_id
 
 
-def blank(info: bytearray, unit: Unit) -> None:
+def blank(info: Writable, unit: Unit) -> None:
     """Empties a unit, and leaves the others where they are."""
     info[unit.root : unit.end] = bytes(unit.end - unit.root)

@@ -205,6 +205,12 @@ class ElfFile:
         if remaining:
             raise MalformedFile(f"{section.name} does not inflate to the size that it claims")
 
+    def inflated_size(self, section: Section) -> int:
+        """What the section claims."""
+        if not self._is_compressed(section):
+            return section.size
+        return self._compression(section, self.slice(section.offset, section.size))[1]
+
     def reader_of(self, part: Bytes) -> ELFFile:
         """pyelftools, confined to one part of the file. Use it inside `parsing`."""
         reader = copy.copy(self._reader)

@@ -112,6 +112,18 @@ def test_two_functions_that_swapped_places_cost_only_their_own_lines(tmp_path):
     assert {frames[-1].name for _, frames in stacks if not frames[-1].line} == {"work_1", "work_10"}
 
 
+def test_a_misplaced_function_leaves_the_line_table_in_use_for_the_others(tmp_path):
+    (assembly := tmp_path / "plain.s").write_text(".globl plain\nplain:\nnop\nret\n.size plain, 2\n")
+    program = compile_source(
+        tmp_path / "program", program_of(30, 30), "-O2", "-g", "-xnone", assembly, "-Wa,--noexecstack"
+    )
+    swapped = objcopy(program, "swapped", "--redefine-sym=work_1=work_10", "--redefine-sym=work_10=work_1")
+    with index_of(swapped) as index:
+        assert "about where 2 functions lie" in index.image.notes[0]
+        assert [(frame.name, frame.line) for frame in frames_at(index, address_of(swapped, "plain"))] == [("plain", 3)]
+        assert not frames_at(index, address_of(swapped, "work_1"))[0].line
+
+
 def test_a_replaced_weak_function_and_renamed_symbols_leave_dwarf_in_use(tmp_path):
     (strong := tmp_path / "strong.s").write_text(".globl hook; hook: ret; .size hook, 1")
     source = "__attribute__((weak)) void hook(void) {}\nint main(void) { hook(); }"

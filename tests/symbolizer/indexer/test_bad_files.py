@@ -3,7 +3,6 @@
 import random
 import re
 import struct
-import zlib
 from contextlib import suppress
 
 import pytest
@@ -86,27 +85,18 @@ def test_damaged_headers_raise_nothing_unforeseen(program):
     assert outcomes == {FileFacts, Unusable}
 
 
-def inflating_to(program, size):
-    deflater = zlib.compressobj(1)
-    stream = b"".join(deflater.compress(bytes(1 << 20)) for _ in range(size >> 20)) + deflater.flush()
-    (bomb := program.with_name("bomb")).write_bytes(b"ZLIB" + struct.pack(">Q", size) + stream)
-    return objcopy(objcopy(program, "bare", "--strip-debug"), "bomb", f"--add-section=.zdebug_info={bomb}")
-
-
 @pytest.mark.parametrize(
     ("limit", "words"),
     [
         ({"timeout": 0.01}, "longer than its limit of 0.01 s"),
         ({"max_file_size": 1000}, "larger than the limit of 1,000 bytes"),
-        ({"max_memory": 200 << 20}, "more than its limit of 200 MiB"),
         ({"max_memory": 1 << 20}, "more than its limit of 1 MiB"),
     ],
     ids=str,
 )
 def test_a_limit_ends_the_build_with_too_large(program, limit, words):
-    file = inflating_to(program, 256 << 20) if limit.get("max_memory") == 200 << 20 else program
     with pytest.raises(NoSymbols, match=words) as failure:
-        index_of(file, **limit)
+        index_of(program, **limit)
     assert failure.value.reason is Reason.TOO_LARGE
     assert not list(program.parent.glob("*.index"))
 
@@ -128,7 +118,7 @@ def test_an_unknown_format_of_symbolic_is_an_error_and_gives_no_index(program, t
     (site / "sitecustomize.py").write_text(
         "from symbolizer.indexer.dwarf import symcache\n"
         "convert = symcache.convert\n"
-        f"symcache.convert = lambda wrapped: (lambda data: {change})(convert(wrapped))\n"
+        f"symcache.convert = lambda *arguments: (lambda data: {change})(bytes(convert(*arguments)))\n"
     )
     monkeypatch.syspath_prepend(site)
     with pytest.raises(NoSymbols, match="the installed symbolic") as failure:

@@ -9,7 +9,9 @@ from symbolic.symcache import SymCache
 
 from symbolizer.indexer.dwarf import symcache
 from symbolizer.indexer.dwarf.prepass import Companions, prepare
+from symbolizer.indexer.dwarf.scratch import open_scratch
 from symbolizer.indexer.elf.file import ElfFile
+from symbolizer.indexer.symbol_map import SymbolMap
 from symbolizer.reasons import Quality
 from tests.conformance.harness import grade, llvm_oracle, sample_addresses
 from tests.conformance.oracles import functions_of
@@ -23,7 +25,9 @@ def graded(index, twin):
 
 
 def converted(program):
-    return symcache.convert(symcache.wrap(prepare(ElfFile.open(program), Companions()).sections, 0))
+    with open_scratch(program.parent) as scratch:
+        prepare(ElfFile.open(program), Companions(), SymbolMap(()), scratch)
+        return bytes(symcache.convert(scratch, 0))
 
 
 def test_without_symbols_the_index_says_what_symbolic_says(tmp_path):
@@ -120,6 +124,59 @@ def test_a_32_bit_library(tmp_path):
     with index_of(library) as index:
         assert graded(index, library).misses == []
         assert ["twice", "use"] in [names_at(index, address_of(library, "use") + at) for at in range(12)]
+
+
+@pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
+@pytest.mark.parametrize("form", ["Form", "Expressions"])
+def test_addresses_that_clang_writes_as_sums(tmp_path, form, split):
+    flags = f"-gdwarf-5 -mllvm -minimize-addr-in-v5={form}" + " -gsplit-dwarf" * split
+    program, twin = link(tmp_path / "program", "clang", flags), link(tmp_path / "twin", "clang")
+    units = [path.with_suffix(".dwo") for path in binaries.objects("clang", flags) if split]
+    with index_of(program, *units) as index:
+        assert index.image.notes == ()
+        assert graded(index, twin).misses == []
+
+
+COLD_START = """extern volatile long sink;
+static inline long tax(long x) { if (__builtin_expect(x == 77, 0)) { sink = 1; throw x; } sink = x + 2; return sink; }
+static __attribute__((noinline)) long scale(long x) { sink = x; return sink * 11; }
+long total(long x) { return scale(tax(x)) + tax(x + 1); }
+long again(long x) { return scale(tax(x)) - tax(x + 1); }
+"""
+
+
+@pytest.mark.parametrize("flag", ["-fno-function-sections", "-ffunction-sections"])
+def test_a_cold_part_without_a_row_of_its_own_keeps_its_inlined_call(tmp_path, flag):
+    library = compile_source(tmp_path / "library", COLD_START, "-O2", "-g", "-shared", "-fPIC", flag, language="c++")
+    with index_of(library) as index:
+        for name, line in (("total", 4), ("again", 5)):
+            inner, outer = frames_at(index, address_of(library, f"_Z5{name}l.cold"))
+            assert (inner.name, outer.name, outer.line) == ("tax", f"{name}(long)", line)
+            assert inner.line in (0, 2)  # never the line of the function before it
+
+
+@pytest.mark.parametrize("flag", ["-gno-as-loc-support", "-gas-loc-support"])
+@pytest.mark.parametrize("one_section", [False, True], ids=["a section each", "one section"])
+def test_code_that_gold_discards_lends_nothing_to_live_code(tmp_path, flag, one_section):
+    """gold resolves an address in a discarded section to its offset there, which may be that of live code."""
+    place = '__attribute__((section(".text.unused")))' * one_section
+    count, size = (60, 15) if one_section else (1, 900)
+    body = "".join(f"sink = twice(x) * {n + 3} + sink;\n" for n in range(size))
+    dead = "".join(f"{place} long unused{n}(long x) {{\n{body}return {n}; }}\n" for n in range(count))
+    live = "".join(
+        f"__attribute__((noinline)) long live{n}(long x) {{ return sink = x * {n + 5}; }}\n" for n in range(20)
+    )
+    main = f"int main(int c) {{ return {' + '.join(f'live{n}(c)' for n in range(20))}; }}"
+    source = (
+        f"volatile long sink;\nstatic inline long twice(long x) {{ return x + sink; }}\n{dead}#line 5000\n{live}{main}"
+    )
+    flags = "-O2", "-g", flag, "-ffunction-sections", "-pie", "-fuse-ld=gold", "-Wl,--gc-sections"
+    program = compile_source(tmp_path / "program", source, *flags)
+    extents = {min(names): range(*extent) for extent, names in functions_of(program).items()}
+    with index_of(program) as index:
+        for n in range(20):
+            stacks = {tuple((f.name, f.line) for f in frames_at(index, address)) for address in extents[f"live{n}"]}
+            assert stacks == {((f"live{n}", 5000 + n),)}
 
 
 CGO = """package main
