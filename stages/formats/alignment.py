@@ -73,10 +73,13 @@ class _Side:
         unchanged = {
             file for file, ids in self._builds.items() if ids == other._builds.get(file) and _is_one_build(ids)
         }
+        # With debug information for the same build, a side that shows no inlined call just never sampled one.
+        alike = unchanged & {file for file, _ in other._with_debug_info}
         aligned = []
         for location in self._locations:
             file, frames = location.file.name, location.frames
-            frames = (*(one for one in frames[:-1] if other._could_show(file, one, frames[-1])), *frames[-1:])
+            is_known = file in alike or file in other._with_inlines
+            frames = (*(one for one in frames[:-1] if other._could_show(file, one, frames[-1], is_known)), *frames[-1:])
             if len(frames) < len(location.frames):
                 flattened.add(file)
             if file not in unchanged:
@@ -88,14 +91,14 @@ class _Side:
         name = self._stable(frame.name)
         return frame if name == frame.name else frame._replace(name=name)
 
-    def _could_show(self, file: str, inlined: Frame, outermost: Frame) -> bool:
+    def _could_show(self, file: str, inlined: Frame, outermost: Frame, knows_inlines: bool) -> bool:
         """Whether this side would have a frame for the other's inlined call."""
         functions, caller = self.functions.get(file), self._stable(outermost.name)
         if not functions:
             return True  # nothing lines up either way
         if caller in functions and (file, caller) not in self._with_debug_info:
             return False
-        return file in self._with_inlines or (file, self._stable(inlined.name)) in self._with_debug_info
+        return knows_inlines or (file, self._stable(inlined.name)) in self._with_debug_info
 
 
 def _is_one_build(builds: set[ExecutableId]) -> bool:

@@ -75,11 +75,13 @@ def test_the_closures_of_one_build_stay_apart():
     assert [stack for stack, *_ in two_columns([side], [side])] == ["shop;main.main.func1", "shop;main.main.func2"]
 
 
-def program(*stacks, file="shop", process="shop"):
+def program(*stacks, file="shop", process="shop", **ids):
     """Each stack is one location, with its frames from the innermost."""
     batch = Builder()
     for frames in stacks:
-        batch.process([batch.location(batch.mapping(file), 1, frames=frames)], {"process.executable.name": process})
+        batch.process(
+            [batch.location(batch.mapping(file, **ids), 1, frames=frames)], {"process.executable.name": process}
+        )
     return batch.bytes()
 
 
@@ -87,6 +89,12 @@ def test_a_call_that_the_compiler_now_inlines_still_lines_up():
     batch, frames = Builder(), [frame("tax", 2), frame("main", 1)]
     batch.process([batch.location(batch.mapping("shop"), 1, frames=[one]) for one in frames])
     assert two_columns([program(frames)], [batch.bytes()]) == [["shop;main;tax", "1", "1"]]
+
+
+@pytest.mark.parametrize(("old_id", "stack"), [("aa", "shop;main;tax"), ("bb", "shop;main")])
+def test_a_side_without_inlined_calls_folds_the_others_unless_it_is_the_same_build(old_id, stack):
+    new, old = program([frame("tax", 2), frame("main", 1)], gnu="aa"), program([frame("main", 1)], gnu=old_id)
+    assert two_columns([new], [old])[-1][0] == stack
 
 
 def test_a_renamed_library_lines_up_and_another_one_does_not():
