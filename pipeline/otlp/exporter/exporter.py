@@ -8,7 +8,7 @@ from functools import partial
 from typing import Protocol
 from weakref import WeakKeyDictionary
 
-from pipeline.config.base import is_secret_header
+from pipeline.config.base import TENANT_HEADER, is_secret_header
 from pipeline.config.otlp import OtlpGrpcExporterConfig, OtlpHttpExporterConfig, is_header_value
 from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, Throttled, TooLarge
 from pipeline.delivery.tenants import Tenant, Tenants
@@ -89,6 +89,10 @@ class OtlpExporter:
     async def start(self) -> None:
         """OTLP has no greeting, so the first batch is the first that we learn of the backend."""
         log.info("Sending OTLP to %s", self._transport.address)
+        if not (self._config.include_metadata_keys or self._config.lists_metadata_keys):
+            log.info(
+                "The exporter's own headers or credentials decide the tenant, so %s is not passed on", TENANT_HEADER
+            )
 
     async def prepare(self, record: Record) -> Send:
         """Only the backend knows its limits."""
