@@ -15,21 +15,21 @@ from symbolizer.packages.downloads import DownloadError
 
 T = TypeVar("T")
 
-FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60.0
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 60.0
 _PAUSE_FOR_A_SECOND_LOST = 4  # so a download that keeps failing late runs for a fifth of the time at most
 _MOST_FAILURES = 10_000
-FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 2.0, 300.0
+_FIRST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 2.0, 300.0
 
 
 class Pace:
     """When to look again at something that may change, such as a tag. The longer it stays the same, the less often."""
 
-    def __init__(self, longest: float = LONGEST_LOOK_SECONDS) -> None:
-        self._longest = longest
+    def __init__(self, longest: float) -> None:
+        self._longest = min(longest, _LONGEST_LOOK_SECONDS)
         self.start_over()
 
     def start_over(self) -> None:
-        self._pauses = chain([0.0], backoff(FIRST_LOOK_SECONDS, self._longest))
+        self._pauses = chain([0.0], backoff(_FIRST_LOOK_SECONDS, self._longest))
         self._pause, self._looked_at = 0.0, -inf
 
     def note_look(self, has_changed: bool) -> None:
@@ -81,7 +81,7 @@ class SharedJobs:
         del self._tasks[key]
         earlier, now = self._failures.pop(key, None), time.monotonic()
         if not task.cancelled() and isinstance(error := task.exception(), DownloadError):
-            pauses = earlier.pauses if earlier else backoff(FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
+            pauses = earlier.pauses if earlier else backoff(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
             for_time_lost = _PAUSE_FOR_A_SECOND_LOST * (now - began) if earlier else 0
             self._failures[key] = _Failure(error, now + max(next(pauses), for_time_lost), pauses)
 

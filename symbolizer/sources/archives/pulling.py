@@ -23,7 +23,7 @@ from symbolizer.store import layout
 log = logging.getLogger(__name__)
 
 MOST_FILES_IN_AN_ARCHIVE = 20_000
-SLOW_AFTER_SECONDS = 1.0
+_SLOW_AFTER_SECONDS = 1.0
 _AT_ONCE, _AT_ONCE_FROM_A_SERVER = 2, 16
 
 
@@ -46,7 +46,7 @@ class Puller:
             with ExitStack() as slot, ExitStack() as counted:
                 await self._starting.acquire()
                 slot.callback(self._starting.release)
-                slot.callback(asyncio.get_running_loop().call_later(SLOW_AFTER_SECONDS, slot.close).cancel)
+                slot.callback(asyncio.get_running_loop().call_later(_SLOW_AFTER_SECONDS, slot.close).cancel)
                 self._unpackers.add(unpacker)
                 counted.callback(self._unpackers.discard, unpacker)
                 began = time.monotonic()
@@ -55,7 +55,7 @@ class Puller:
                 copies = {item.sha256: item for item in found if isinstance(item, Copy)}
                 files = await self._inspect(archive, list(copies.values()))
                 said = archive.what, archive.home, archive.blob.size, time.monotonic() - began, len(files)
-                log.info("Pulled %s of %s: %d bytes in %.1f s, with %d ELF files", *said)
+                log.info("Pulled %s (%s): %d bytes in %.1f s, with %d ELF files", *said)
                 contents = Contents(files)
                 if problem := next((item for item in found if isinstance(item, Problem)), None):
                     why = f"{shown(problem.label) or 'all'} of {archive.what} is left out: {shown(problem.detail)}"

@@ -34,7 +34,7 @@ _VARIANTS = TypeAdapter(list[Variant])
 @dataclass(eq=False)
 class _Name:
     repository: Repository  # it keeps the token, so that another look is a single request
-    pace: Pace = field(default_factory=Pace)
+    pace: Pace
     answer: list[Variant] | Unobtainable | None = None
     waiting: set[str] = field(default_factory=set)  # the ids of executables that another answer might help
 
@@ -56,7 +56,8 @@ class ImageLookups:
 
     async def current_variants(self, image: Reference, for_ids: Collection[str]) -> list[Variant]:
         """Raises DownloadError."""
-        name = self._names.get(image) or self._names.setdefault(image, _Name(Repository(image, self._access)))
+        if not (name := self._names.get(image)):
+            name = self._names[image] = _Name(Repository(image, self._access), Pace(self._context.retry_missing))
         if not (is_old := name.pace.seconds_left > 0):
             await self._look(name)
         if (is_old or isinstance(name.answer, Refused)) and len(name.waiting) < _MOST_WAITING_IDS:

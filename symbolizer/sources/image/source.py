@@ -88,7 +88,7 @@ class ImageSource(ArchiveSource):
     async def find_dwz(self, gnu: str, owner: ExecutableId, downloads: Downloads, hints: Hints) -> Findings:
         return await self._find(_Goal(lambda facts: facts.ids.gnu == gnu), owner, hints)
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints) -> Findings:
         wanted = set(units)
         goal = _Goal(
             lambda facts: not wanted.isdisjoint(facts.split_units),
@@ -96,7 +96,7 @@ class ImageSource(ArchiveSource):
         )
         return await self._find(goal, owner, hints)
 
-    async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
+    async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints) -> Findings:
         return await self._find(_Goal(lambda facts: spell_crc(facts.crc) == crc), owner, hints)
 
     async def _find(self, goal: _Goal, owner: ExecutableId, hints: Hints) -> Findings:

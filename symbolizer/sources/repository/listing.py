@@ -91,7 +91,9 @@ class Listing:
         key, is_cancelled = key_of("build ids", index.forms[0].blob.digest), threading.Event()
         if await in_thread(FILES, self._look_up, key, "") is None:
             try:
-                await self._download(index.forms, lambda file: self._build(file, key, is_cancelled), index.name)
+                await self._download(
+                    index.forms, lambda file: self._build(index.name, file, key, is_cancelled), index.name
+                )
             finally:
                 is_cancelled.set()
         return key
@@ -110,7 +112,7 @@ class Listing:
 
         return await in_time(in_own_thread(get_any), self._timeout, what or self._form.start_paths[-1])
 
-    def _build(self, file: RepositoryFile, key: str, is_cancelled: threading.Event) -> None:
+    def _build(self, name: str, file: RepositoryFile, key: str, is_cancelled: threading.Event) -> None:
         if file.blob.size > LONGEST_INDEX:
             raise DownloadError(f"{file.path} is larger than the limit of {LONGEST_INDEX:,} bytes")
         table, began = self._cache.new_file(), time.monotonic()
@@ -123,10 +125,10 @@ class Listing:
             raise DownloadError(f"{file.path} cannot be used: {error}") from None
         finally:
             table.unlink(missing_ok=True)
-        said = file.path, self._mirror.name, file.blob.size, time.monotonic() - began, ids
+        said = name, self._mirror.name, file.blob.size, time.monotonic() - began, ids
         log.info("Read %s of %s: %d bytes in %.1f s, with %d build ids", *said)
         if left_out:
-            log.warning("%s lists %d debug packages without a path, a size or a SHA checksum", file.path, left_out)
+            log.warning("%s lists %d debug packages without a path, a size or a SHA checksum", name, left_out)
 
     def _look_up(self, key: str, gnu: str) -> list[RepositoryFile] | None:
         mark_used(path := self._cache.path(Kind.CATALOGS, key))

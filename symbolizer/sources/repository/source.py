@@ -35,7 +35,8 @@ class RepositorySource(ArchiveSource):
     async def start(self, context: SourceContext) -> None:
         await super().start(context)
         self._listings = [
-            Listing(self._mirror, part, context.cache, Pace(), self.settings.timeout) for part in self._parts
+            Listing(self._mirror, part, context.cache, Pace(context.retry_missing), self.settings.timeout)
+            for part in self._parts
         ]
 
     def understood(self, ids: ExecutableId) -> ExecutableId:
@@ -48,7 +49,7 @@ class RepositorySource(ArchiveSource):
         """Its id may be unlisted, and then it lies beside its owner's debug file."""
         return await self._find([owner.gnu, gnu], lambda facts: facts.ids.gnu == gnu, downloads.began)
 
-    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
+    async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints) -> Findings:
         wanted = set(units)
         return await self._find([owner.gnu], lambda facts: not wanted.isdisjoint(facts.split_units), lambda: None)
 

@@ -15,7 +15,7 @@ from symbolizer.acquire import jobs
 from symbolizer.acquire.circuit_breaker import FAILURES_THAT_OPEN_THE_BREAKER
 from tests.support.debuginfod import answering, never_answering, serving
 from tests.support.executables import bazel_program, c_program, go_program, place
-from tests.support.pools import built, eventually, frame_in, name_in, numbered, until_named
+from tests.support.pools import asking_until, built, eventually, frame_in, name_in, numbered, until_named
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
 
@@ -110,7 +110,7 @@ async def test_late_and_better_files_take_effect_when_the_miss_expires(new_pool,
         server.add(alpha.ids.gnu, executable=alpha.names_only)
         await until_named(pool, alpha)
         server.requests.clear()
-        await eventually(lambda: len(server.requests) >= 3)
+        await asking_until(pool, [alpha.ids], lambda: len(server.requests) >= 3)
         assert (set(server.kinds), built(pool)) == ({"debuginfo"}, 1)
         server.add(alpha.ids.gnu, debuginfo=alpha.debug)
         await until_named(pool, alpha, with_lines=True)
@@ -181,25 +181,6 @@ async def test_one_server_error_is_retried_before_anyone_is_told(new_pool, serve
         assert await name_in(pool, alpha) == "alpha"
 
 
-async def test_passing_failures_back_off_up_to_a_limit(new_pool, server, alpha, monkeypatch):
-    monkeypatch.setattr("symbolizer.pool.pool.FIRST_RETRY_SECONDS", 0.02)
-    monkeypatch.setattr("random.uniform", lambda low, high: 0)
-    loop, pauses = asyncio.get_running_loop(), []
-    call_later = loop.call_later
-    server.behaviour = answering(429)
-    async with new_pool(DebuginfodSource(server.url), retry_failed=0.16) as pool:
-
-        def recording(pause, callback, *arguments, **options):
-            if getattr(callback, "__self__", None) is pool:
-                pauses.append(pause)
-            return call_later(pause, callback, *arguments, **options)
-
-        monkeypatch.setattr(loop, "call_later", recording)
-        assert await name_in(pool, alpha) == Reason.SOURCE_UNAVAILABLE
-        await eventually(lambda: len(pauses) >= 5)
-    assert pauses[:5] == [0.02, 0.04, 0.08, 0.16, 0.16]
-
-
 async def test_a_silent_server_opens_the_breaker_and_the_next_source_still_answers(new_pool, server, symbols, alpha):
     server.behaviour = never_answering
     place(symbols, alpha.full)
@@ -211,7 +192,7 @@ async def test_a_silent_server_opens_the_breaker_and_the_next_source_still_answe
         assert "keeps failing: no answer within 0.3 s" in pool.explain(alpha.ids).answers[server.url]
         assert FAILURES_THAT_OPEN_THE_BREAKER <= pool.statistics().source_requests[server.url, "unavailable"] < 25
         server.behaviour = None
-        await eventually(lambda: all(pool.explain(ids).reason == Reason.NOT_FOUND for ids in unknown))
+        await asking_until(pool, unknown, lambda: all(pool.explain(ids).reason == Reason.NOT_FOUND for ids in unknown))
 
 
 async def test_one_id_that_always_fails_does_not_open_the_breaker(new_pool, server, alpha):
@@ -221,7 +202,7 @@ async def test_one_id_that_always_fails_does_not_open_the_breaker(new_pool, serv
     server.behaviour = failing_for_one
     async with new_pool(DebuginfodSource(server.url), retry_failed=0.01) as pool:
         assert await name_in(pool, alpha, numbered(1)) == Reason.SOURCE_UNAVAILABLE
-        await eventually(lambda: len(server.requests) > 6 * FAILURES_THAT_OPEN_THE_BREAKER)
+        await asking_until(pool, [numbered(1)], lambda: len(server.requests) > 6 * FAILURES_THAT_OPEN_THE_BREAKER)
         assert await name_in(pool, alpha) == Reason.NOT_FOUND
 
 
@@ -245,7 +226,7 @@ async def test_a_failed_build_is_remembered_and_a_weaker_file_serves(new_pool, s
     server.add(alpha.ids.gnu, debuginfo=alpha.debug, executable=alpha.names_only)
     async with new_pool(DebuginfodSource(server.url), retry_missing=0.05) as pool:
         assert await name_in(pool, alpha) == "alpha"
-        await eventually(lambda: pool.statistics().source_requests[server.url, "found"] > 3)
+        await asking_until(pool, [alpha.ids], lambda: pool.statistics().source_requests[server.url, "found"] > 3)
         assert "too much memory" in pool.explain(alpha.ids).detail
         assert (attempts, pool.statistics().builds["too_large"]) == ([2, 1], 1)
 

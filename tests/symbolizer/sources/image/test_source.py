@@ -60,7 +60,7 @@ def ids_of(program):
 
 async def names(pool, program, *images, ids=None, **hints):
     ids = ids or ids_of(program)
-    pool.hint({ids: Hints(images=images, **hints)})
+    pool.finder.hint({ids: Hints(images=images, **hints)})
     async with pool.lease([ids], None) as answers:
         if isinstance(answers[ids], Reason):
             return answers[ids]
@@ -209,12 +209,13 @@ async def test_a_pull_is_pending_and_holds_up_neither_other_lookups_nor_closing(
     async with stage() as pool:
         await names(pool, program, known)
         gate = front.hold_back_layers()
-        pool.hint({ids: Hints(images=(image,)) for ids, image in images.items()})
-        pool.pending(images, 300)
+        pool.finder.hint({ids: Hints(images=(image,)) for ids, image in images.items()})
+        await pool.finder.start_deferring(300)
+        pool.finder.pending(images)
         await eventually(lambda: front.pulls() >= 3)
 
         assert await names(pool, other_program, known) == WITH_INLINES
-        assert pool.pending(images, 300) == list(images)
+        assert pool.finder.pending(images) == list(images)
     gate.set()
 
 
@@ -371,7 +372,7 @@ async def test_only_the_files_that_a_profile_took_are_published(stage, push, fro
 @pytest.mark.parametrize("is_in_a_directory", [False, True])
 async def test_a_dwp_below_its_program_is_used_wherever_the_program_was_found(stage, push, tmp_path, is_in_a_directory):
     split = Program(tmp_path / "split", "-gsplit-dwarf", "-gdwarf-4")
-    run("llvm-dwp", "-e", "full", "-o", "full.dwp", cwd=tmp_path / "split")
+    run("dwp", "-e", "full", "-o", "full.dwp", cwd=tmp_path / "split")
     (tmp_path / "symbols").mkdir()
     if is_in_a_directory:
         shutil.copy(split.full, tmp_path / "symbols")
@@ -414,7 +415,7 @@ async def test_slow_layers_do_not_stop_other_pulls(stage, push, front, program):
     front.intercept = lambda request: request.path.endswith(held) and not gate.wait(120) and (503, b"", {})
     hints = {ExecutableId(f"{at:040x}"): Hints(images=(push(blob, tag=str(at)),)) for at, blob in enumerate(slow)}
     async with stage() as pool:
-        pool.hint(hints)
+        pool.finder.hint(hints)
         await eventually(lambda: front.pulls() >= 2)
 
         assert await asyncio.wait_for(names(pool, program, push(layer(program.full))), 60) == WITH_INLINES

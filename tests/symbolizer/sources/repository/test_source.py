@@ -254,7 +254,7 @@ async def test_secrets_reach_only_their_own_server(stage, repository, server, pa
 @only_apt
 async def test_match_keeps_the_source_from_other_executables(stage, server, package, program):
     async with stage(match={"file_names": ["libc.so*"]}) as pool:
-        pool.hint({ids_of(program): Hints(file_names=("app",))})
+        pool.finder.hint({ids_of(program): Hints(file_names=("app",))})
         assert await names(pool, program) is Reason.NOT_FOUND
     assert server.requests == []
 
@@ -277,9 +277,10 @@ async def test_an_executable_is_pending_while_its_package_is_fetched(stage, serv
     gate = threading.Event()
     server.intercept = lambda request: request.path.endswith(".deb") and not gate.wait(120) and (503, {})
     async with stage() as pool:
-        await eventually(lambda: pool.pending([ids_of(program)], 0.01) and server.statuses(".deb"))
+        await pool.finder.start_deferring(0.01)
+        await eventually(lambda: pool.finder.pending([ids_of(program)]) and server.statuses(".deb"))
         await asyncio.sleep(0.05)
-        assert pool.pending([ids_of(program)], 0.01)
+        assert pool.finder.pending([ids_of(program)])
         gate.set()
         await until_named(pool, program)
 
