@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 LOWEST ?= build/lowest
 HEADERS := $(shell find stages symbolizer -name '*.pxd')
 COMPILED := setup.py $(HEADERS) $(HEADERS:.pxd=.py)
-INTERPRETED := tests/stages tests/symbolizer/common/test_containers.py --ignore tests/stages/formats/test_flamegraph.py
+INTERPRETED := tests/stages tests/symbolizer/common/test_containers.py tests/symbolizer/indexer/test_line_programs.py --ignore tests/stages/formats/test_flamegraph.py
 
 .PHONY: demo demo-images test test-interpreted test-lowest lint conformance fuzz faults soak cluster bench bench-images
 

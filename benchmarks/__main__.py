@@ -24,6 +24,7 @@ BENCHMARKS = {
     "go-lookup": lookups.beside_gosym,
     "lookup": lookups.beside_addr2line,
     "index-cpp": first_index.beside_gsymutil,
+    "index-huge": first_index.of_a_huge_program,
     "index-go": first_index.of_the_collector,
     "symbol-table": first_index.beside_pyelftools,
     "workers": commands.two_workers,
