@@ -1,4 +1,4 @@
-"""Finds which frames each resource's samples pass through. It is for reports, so a huge batch is cut short."""
+"""Finds which frames each resource's samples pass through."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,10 +16,14 @@ _RESOURCE, _PROFILES = tag_of("ResourceProfiles.resource"), tag_of("ScopeProfile
 _SAMPLES, _STACK = tag_of("Profile.samples"), tag_of("Sample.stack_index")  # the same since OTLP 1.8
 _LOCATIONS = tag_of("Stack.location_indices")
 _MOST_RESOURCES, _MOST_STACK_BYTES = 5000, 4 << 20
+NO_SAMPLES, UNTOUCHED, TOUCHES = _NO_SAMPLES, _UNTOUCHED, _TOUCHES = range(3)
 
 
 def frames_by_resource(batch: Batch) -> Iterator[tuple[Any, list[int]]]:
-    """Each resource's attributes, and the locations that its samples reach and that are ours, each once."""
+    """Each resource's attributes, and the locations that its samples reach and that are ours, each once.
+
+    It is for hints and reports, so a huge batch is cut short.
+    """
     message, reach = Reader(batch.message), _Reach(batch)
     with suppress(MalformedBatch):  # naming never reads the samples, so they fail nothing
         while reach.resources < _MOST_RESOURCES and message.find(_RESOURCES):
@@ -63,3 +67,46 @@ class _Reach:
                     self._location_seen.items[at] = self.resources
                     if self._frames.is_ours(at):
                         found.append(at)
+
+
+def resources_touching(batch: Batch, wanted: bytearray) -> list[tuple[bytes, int]]:
+    """Each resource as a field of the batch, and whether its samples pass through a wanted executable.
+
+    `wanted` has a flag for each of `batch.executables`. Raises MalformedBatch.
+    """
+    message, touch, found = Reader(batch.message), _Touch(batch, wanted), []
+    while message.find(_RESOURCES):
+        found.append((batch.message[message.start : message.at], touch.of_resource(message.inside())))
+    return found
+
+
+class _Touch:
+    def __init__(self, batch: Batch, wanted: bytearray) -> None:
+        self._stacks, self._frames, self._wanted = batch.dictionary.stacks, batch.frames, wanted
+        self._verdicts = Numbers(self._stacks.size)  # so that each stack is read once
+
+    def of_resource(self, resource: Reader) -> int:
+        verdict = _NO_SAMPLES
+        while resource.find(_SCOPES):
+            scope = resource.inside()
+            while scope.find(_PROFILES):
+                profile = scope.inside()
+                while profile.find(_SAMPLES):
+                    verdict, index = _UNTOUCHED, profile.inside().number(_STACK)
+                    if index < self._stacks.size:
+                        if not self._verdicts.items[index]:
+                            self._verdicts.items[index] = self._of_stack(self._stacks.entry(index))
+                        if self._verdicts.items[index] == _TOUCHES:
+                            return _TOUCHES
+        return verdict
+
+    def _of_stack(self, stack: Reader) -> int:
+        while stack.next():
+            locations = stack.inside()
+            while stack.holds_numbers(_LOCATIONS) and locations.next_number():
+                at = locations.index()
+                if at < self._frames.size and self._frames.is_ours(at):
+                    position = self._frames.executable(at)
+                    if position >= 0 and self._wanted[position]:
+                        return _TOUCHES
+        return _UNTOUCHED

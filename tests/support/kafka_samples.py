@@ -1,8 +1,10 @@
-"""What a batch says apart from symbols, read with the generated classes and none of our code."""
+"""What a batch says apart from symbols, read with the generated classes."""
 
 from collections import Counter
 
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
+
+from tests.support.batches import Builder
 
 
 def samples(message):
@@ -32,3 +34,18 @@ def function_names(message):
     tables = ProfilesData.FromString(message).dictionary
     used = {line.function_index for location in tables.location_table for line in location.lines}
     return {tables.string_table[tables.function_table[index].name_strindex] for index in used}
+
+
+def host_batch(processes, attributes=None):
+    """A process for each {mark: the GNU ids of the executables that it runs in}. Its one sample carries the mark."""
+    batch = Builder()
+    managed = batch.location(0, 1, "jvm")
+    for mark, ids in processes.items():
+        batch.process([managed, *(batch.location(batch.mapping(gnu=gnu), 0x1000) for gnu in ids)], attributes or {})
+        batch.data.resource_profiles[-1].scope_profiles[0].profiles[0].samples[0].values[:] = [mark + 1]
+    return batch.bytes()
+
+
+def marks(message):
+    """Those of the samples of a `host_batch`, or of a part of one."""
+    return [values[0] - 1 for *_, values, _ in samples(message).elements()]
