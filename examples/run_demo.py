@@ -52,16 +52,15 @@ def through_kafka(batches, symbols, scratch):
                 wait_for(stage, lambda: kafka.end_offsets(DEFERRED)[0] and is_late_one_missed(telemetry), "deferral")
                 say(f"Batches are waiting in {DEFERRED}. Supplying the symbols of {LATE} now, after its profiles")
                 late_file.rename(symbols / late_file.name)
-                say(f"Nobody supplies those of libc, so the batches wait for them until max_delay ({MAX_DELAY})")
-                wait_for(stage, lambda: kafka.end_offsets(NAMED)[0] >= len(batches), "output")
+                say(f"Nobody supplies those of libc, so the processes that use it wait until max_delay ({MAX_DELAY})")
+                wait_for(stage, lambda: is_finished(kafka, RAW) and is_finished(kafka, DEFERRED), "output")
                 records, summary = kafka.read(NAMED), ask_for_summary(telemetry)
             finally:
                 stage.terminate()
-    say(f"Read {len(records)} named batches from {NAMED}, and stopped the stage and Kafka")
+    say(f"Read {len(records)} named batches and parts from {NAMED}, and stopped the stage and Kafka")
     print_report(summary, sys.stdout)
     late = next(report for report in summary if report.name == LATE)
     say(f"The late symbols named {late.named} of the {sum(late.totals)} frames of {LATE}")
-    records.sort(key=lambda record: int(dict(record.headers)["symbolizer.source.offset"]))  # deferral changes the order
     return [record.value for record in records]
 
 
@@ -69,6 +68,10 @@ def wait_for(stage, condition, what):
     eventually(lambda: stage.poll() is not None or condition(), what, interval=0.3)
     if stage.poll() is not None:
         sys.exit("The stage stopped. Its log is above.")
+
+
+def is_finished(kafka, topic):
+    return kafka.committed("otlp-symbolizer", topic) == kafka.end_offsets(topic)
 
 
 def is_late_one_missed(endpoint):

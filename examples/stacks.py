@@ -11,14 +11,19 @@ _MOST_LINES = 14
 
 def print_best_stack(raw, named):
     """Chooses the stack that gained most, of those that fit a screen."""
-    pairs = [[ProfilesData.FromString(message).dictionary for message in pair] for pair in zip(raw, named, strict=True)]
-    stacks = [
-        [describe(dictionary, stack) for dictionary in (before, after)]
-        for before, after in pairs
-        for stack in before.stack_table
-    ]
+    were, are = stacks_of(raw), stacks_of(named)
+    stacks = [(were[addresses], lines) for addresses, lines in are.items()]
     before, after = max((pair for pair in stacks if len(pair[1]) <= _MOST_LINES), key=gain)
     print("Before:", *before, "After:", *after, sep="\n")
+
+
+def stacks_of(messages):
+    """By their addresses, since the parts of a batch have dictionaries of their own."""
+    return {
+        tuple(dictionary.location_table[index].address for index in stack.location_indices): describe(dictionary, stack)
+        for dictionary in (ProfilesData.FromString(message).dictionary for message in messages)
+        for stack in dictionary.stack_table
+    }
 
 
 def gain(pair):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from pipeline.config.base import ByteSize, Duration, Interval, Section, StringList, only
+from pipeline.config.base import TENANT_HEADER, ByteSize, Duration, Interval, Section, StringList, only
 from pipeline.config.kafka_client import KafkaClientConfig
 from pipeline.config.limits import MIB
 from pipeline.config.sending import RetryConfig, SendingQueueConfig
@@ -84,7 +84,7 @@ class KafkaReceiverConfig(KafkaClientConfig):
     group_rebalance_strategies: Annotated[StringList, Field(min_length=1)] = Field(
         default_factory=lambda: ["roundrobin"]
     )
-    """How partitions are shared out: range, roundrobin or sticky, in order of preference."""
+    """How partitions are shared out: roundrobin, range or, without defer and overflow, sticky. The first wins."""
     initial_offset: Literal["earliest", "latest"] = "earliest"
     """Where a group with no offsets starts. Partitions added later start at earliest. The Collector's is latest."""
     session_timeout: Interval = 30.0
@@ -207,8 +207,10 @@ class KafkaExporterConfig(KafkaClientConfig):
     """What to write."""
     producer: ProducerConfig = Field(default_factory=ProducerConfig)
     """How to write it."""
-    include_metadata_keys: StringList = Field(default_factory=list)
+    include_metadata_keys: StringList = Field(default_factory=lambda: [TENANT_HEADER])
     """Headers of an OTLP request that become Kafka headers. A record from Kafka keeps all of its own."""
+    max_request_bytes: ByteSize = 4_000_000
+    """A larger batch, as protobuf before compression, is split, so that a Collector can send it on over gRPC."""
     timeout: Annotated[Interval, Field(le=3600)] = 15.0
     """The longest wait for one try."""
     retry_on_failure: ProducerRetryConfig = Field(default_factory=ProducerRetryConfig)

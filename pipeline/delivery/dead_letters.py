@@ -1,9 +1,8 @@
 """Setting aside what cannot be delivered."""
 
 import logging
-from dataclasses import replace
 
-from pipeline.delivery.headers import ERROR, outgoing_headers, with_header
+from pipeline.delivery.headers import as_dead_letter
 from pipeline.delivery.interfaces import Exporter, Record, Refused
 from pipeline.telemetry.metrics import DELIVERED_RECORDS
 from pipeline.terminal import Failure
@@ -30,8 +29,9 @@ class DeadLetters:
                 f"stopping after {self._max_consecutive} dead letters in a row (dead_letter.max_consecutive), "
                 f"which suggests a bad deploy; the next would be because {why}"
             )
+        record.tracker.is_leaving = True
         try:
-            await self._exporter.send(with_header(replace(record, headers=outgoing_headers(record)), ERROR, why))
+            await self._exporter.send(as_dead_letter(record, why))
         except Refused as refusal:
             raise type(refusal)(f"{why}, and it cannot be a dead letter either: {refusal}") from None
         DELIVERED_RECORDS.labels("dead_letter").inc()

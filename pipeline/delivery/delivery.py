@@ -1,178 +1,251 @@
-"""One record's way to the output or, failing that, to the dead-letter topic."""
+"""One record's way to the output, to a waiting topic or, failing that, to the dead-letter topic."""
 
 import logging
-from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+from typing import NamedTuple
 
-from pipeline.config.limits import LimitsConfig
+from pipeline.config.base import TENANT_HEADER
+from pipeline.config.root import Config
 from pipeline.delivery.dead_letters import DeadLetters
-from pipeline.delivery.headers import PART, outgoing_headers, with_header
-from pipeline.delivery.interfaces import Ack, Exporter, NotNow, Record, Refused, Send, TooLarge
-from pipeline.delivery.order import PartitionOrder, Ticket
-from pipeline.delivery.parts import Part, Splitter
-from pipeline.delivery.tenants import Tenants
-from pipeline.rewriter import Admit, Rewriter
-from pipeline.telemetry.health import Progress
-from pipeline.telemetry.metrics import DELIVERED_RECORDS, RECEIVED_BYTES, RECEIVED_RECORDS, SENT_BYTES, STAGE_SECONDS
+from pipeline.delivery.headers import as_part, outgoing_headers, restored
+from pipeline.delivery.interfaces import Ack, Exporter, Later, Record, Refused, Throttled
+from pipeline.delivery.order import Lines, Ticket
+from pipeline.delivery.output import Output, Turn
+from pipeline.delivery.routing import Defer, Expire, Facts, Hold, Overflow, Place, Send, route, seconds_left
+from pipeline.delivery.tenants import Tenant, Tenants, tenant_name
+from pipeline.delivery.waiting import DeferredTopic, OverflowTopic, WaitingTopic
+from pipeline.rewriter import Prepared, Rewriter
+from pipeline.telemetry.health import Health, Progress
+from pipeline.telemetry.metrics import DELIVERED_RECORDS, RECEIVED_BYTES, RECEIVED_RECORDS, STAGE_SECONDS
 from pipeline.terminal import Failure
 from stages.errors import MalformedBatch
 from stages.formats.otlp_json import from_json
 from stages.otlp.checks import check_nesting
+from stages.samples.cutting import Cut
 from symbolizer.common.threads import compute
 
 log = logging.getLogger(__name__)
 
-_ENRICHED, _SPLIT, _UNNAMED, _UNCHANGED = map(DELIVERED_RECORDS.labels, ("enriched", "split", "unnamed", "unchanged"))
-_EXPORT = STAGE_SECONDS.labels("export")
+_IN_MEMORY_SECONDS = 1.0  # how long a first search may hold up a partition before its records are deferred
+_RELEASED_AT_ONCE = 16  # from each waiting topic: as many as an OTLP exporter has requests
+_UNCHANGED, _EXPORT = DELIVERED_RECORDS.labels("unchanged"), STAGE_SECONDS.labels("export")
+
+
+@dataclass(slots=True)
+class _Trip:
+    """One reading of a record."""
+
+    facts: Facts
+    ticket: Ticket
+    tenant: Tenant | None
+    since: float  # when it was first written to the waiting topic that it was read from, in Unix time
+
+    def for_part(self) -> "_Trip":
+        """No topic has the part as a record, so it cannot be held where the whole was."""
+        return replace(self, facts=Facts(may_overflow=self.facts.may_overflow), since=0)
+
+
+class Ways(NamedTuple):
+    """Where a record can go."""
+
+    exporter: Exporter
+    tenants: Tenants | None = None
+    dead_letters: DeadLetters | None = None
+    deferred: DeferredTopic | None = None
+    overflow: OverflowTopic | None = None
 
 
 class Delivery:
-    def __init__(
-        self,
-        rewriter: Rewriter,
-        exporter: Exporter,
-        dead_letters: DeadLetters | None,
-        limits: LimitsConfig,
-        progress: Progress,
-        tenants: Tenants | None = None,
-    ) -> None:
-        self._rewriter, self._exporter, self._dead_letters = rewriter, exporter, dead_letters
-        self._limits, self._progress, self._tenants = limits, progress, tenants
-        self._order = PartitionOrder(on_queued=self._end_run)
+    def __init__(self, config: Config, rewriter: Rewriter, health: Health, ways: Ways) -> None:
+        exporter, self._tenants, self._dead_letters, self._deferred, self._overflow = ways
+        self._rewriter, self._output, self._limits = rewriter, Output(exporter, config.limits.per_batch), config.limits
+        self._tenant_keys = ways.tenants.keys if ways.tenants else [TENANT_HEADER]
+        self._progress = Progress(health, config.symbolizer.max_wait + config.limits.stuck_timeout)
+        self._lines: Lines = {}
 
     async def deliver(self, record: Record) -> Ack:
         """A `Deliver`. A partition's records leave in the order of their calls, unless the exporter lets one pass."""
-        with self.receiving(record) as ticket:
-            return await self.send(record, ticket)
-
-    @contextmanager
-    def receiving(self, record: Record) -> Iterator[Ticket]:
-        """Counts a record of the input, and keeps its place in its partition."""
         RECEIVED_RECORDS.inc()
         RECEIVED_BYTES.inc(len(record.value or b""))
-        ticket = self._order.take_ticket(record, self._tenants.key_of(record) if self._tenants else None)
-        try:
-            with ExitStack() as watched:
-                watched.enter_context(self._progress)
-                ticket.on_paused = watched.close  # a restart would not help a paused tenant
-                yield ticket
-        finally:
-            ticket.release()
+        ack = await self._carry(record, Facts())
+        assert isinstance(ack, Ack)
+        return ack
 
-    async def send(self, record: Record, ticket: Ticket, admit: Admit | None = None) -> Ack:
-        """Raises `NotNow` only if `admit` or the ticket does."""
+    async def resume(self, topic: WaitingTopic, stored: Record, facts: Facts | None = None) -> Ack | Later:
+        """With its topic, a `Resume`."""
+        (record, since), facts = restored(stored), facts or Facts(topic.place)
+        if topic.place is Place.OVERFLOW:
+            since = since or time.time()  # someone else wrote it, which is no reason to make it a dead letter
+        if not facts.is_woken:
+            facts.deadline = time.monotonic() + seconds_left(since, topic.longest_wait, time.time())
+        outcome = await self._carry(record, facts, since)
+        if isinstance(outcome, Ack) and not facts.must_move:
+            topic.count_release(since, facts)
+        return outcome
+
+    def tenant_of(self, record: Record) -> bytes | None:
+        return self._tenants.key_of(record) if self._tenants else None
+
+    async def move(self, record: Record) -> Ack | Later:
+        assert self._overflow
+        return await self.resume(self._overflow, record, Facts(Place.OVERFLOW, must_move=True))
+
+    async def _carry(self, record: Record, facts: Facts, since: float = 0) -> Ack | Later:
+        facts.may_defer = bool(self._deferred) and facts.place is not Place.OVERFLOW
+        facts.may_overflow = bool(self._overflow and self._tenants)
+        with ExitStack() as stack, ExitStack() as watched:
+            tenant = stack.enter_context(self._tenants.using(record)) if self._tenants else None
+            ticket = self._take_ticket(record, facts, None if facts.may_overflow else tenant)
+            stack.callback(ticket.release)
+            watched.enter_context(self._progress)
+            ticket.on_step_aside = watched.close  # a restart would not help a paused tenant
+            return await self._route(record, _Trip(facts, ticket, tenant, since))
+
+    def _take_ticket(self, record: Record, facts: Facts, tenant: Tenant | None) -> Ticket:
+        """A record from outside Kafka waits for nobody, unless it asks to."""
+        if facts.place is not Place.INPUT:
+            return Ticket(self._lines, facts.place, tenant, _RELEASED_AT_ONCE)
+        if record.origin or record.keeps_order:
+            return Ticket(self._lines, record.origin[:2] if record.origin else Place.INPUT, tenant)
+        return Ticket(self._lines, None)
+
+    async def _route(self, record: Record, trip: _Trip) -> Ack | Later:
+        """The one loop. A way that turns out to be closed changes the facts, and the record is routed again."""
+        facts = trip.facts
         try:
-            original = await self._read(record)
-            named = await self._rewriter.rewrite(original, admit)
-            if record.on_named:
-                record.on_named(len(named))
-            await ticket.wait()
-            with _EXPORT.time():
-                return await self._export(
-                    Record(named, record.key, outgoing_headers(record), record.origin), original, ticket
-                )
-        except (Failure, NotNow):
+            with await self._prepare(record, trip) as prepared:
+                while True:
+                    match decision := route(facts, time.monotonic()):
+                        case Send():
+                            try:
+                                return await self._send(record, prepared, decision, trip)
+                            except Throttled:
+                                facts.is_throttled, record.tracker.is_leaving = True, record.tracker.has_partly_left
+                        case Defer(executables):
+                            return await self._defer(record, await self._rewriter.cut(prepared, executables), trip)
+                        case Hold(until):
+                            return await self._hold(record, prepared, until, trip)
+                        case Overflow():
+                            prepared.shelve()
+                            since = trip.since if facts.must_move else 0
+                            if self._overflow and await self._overflow.put(record, since):
+                                return Ack()
+                            facts.may_overflow = False
+                        case Expire():
+                            prepared.shelve()
+                            why = "its tenant was refused for longer than the retention of the overflow topic"
+                            return await self._after_refusal(record, Refused(why))
+        except (Failure, Refused):
             raise
-        except Refused as refusal:
-            return await self._after_refusal(record, refusal)
         except MalformedBatch as error:
-            why, tell_sender = str(error), not (record.origin or record.has_waited)
+            return await self._after_damage(
+                record, str(error), trip, tell_sender=not (record.origin or record.has_waited)
+            )
         except Exception as error:
             log.exception("A record made otlp-symbolizer itself fail, and is set aside. Please report this.")
-            why, tell_sender = f"it made otlp-symbolizer fail with {type(error).__name__}", False
-        await ticket.wait()
+            return await self._after_damage(record, f"it made otlp-symbolizer fail with {type(error).__name__}", trip)
+
+    async def _prepare(self, record: Record, trip: _Trip) -> Prepared:
+        """Also completes the facts. Raises `MalformedBatch`."""
+        message, limit, facts = record.value, self._limits.max_record_bytes, trip.facts
+        if message is None or record.problem:
+            raise MalformedBatch(record.problem or "its value is null")
+        if len(message) > limit:
+            raise MalformedBatch(f"it is larger than limits.max_record_bytes ({limit} bytes)")
+        if record.encoding == "otlp_json":
+            message = await compute(len(message), from_json, message, self._limits.per_batch, is_slow=True)
+        else:
+            await compute(len(message), check_nesting, message)
+        prepared = await self._rewriter.prepare(message, tenant_name(record, self._tenant_keys))
+        if self._deferred and facts.may_defer:
+            facts.pending = self._deferred.finder.pending(prepared.executables)
+            if facts.pending and facts.place is Place.INPUT:
+                await self._rewriter.wait(prepared, _IN_MEMORY_SECONDS)
+                facts.pending = self._deferred.finder.pending(facts.pending)
+        facts.is_throttled = bool(trip.tenant and trip.tenant.is_paused)
+        return prepared
+
+    async def _send(self, record: Record, prepared: Prepared, decision: Send, trip: _Trip) -> Ack:
+        # One that is overdue when it is read, as after a long stop, has had no time yet to look for its symbols.
+        at_most = self._deferred.longest_wait if self._deferred and trip.facts.place is Place.DEFERRED else inf
+        await self._rewriter.wait(prepared, at_most)
+        if prepared.is_shelved:  # a whole backlog may have waited with it, and would not fit in memory with names
+            await trip.ticket.wait()
+        named = await self._rewriter.name(prepared, at_most)
+        if record.tracker.on_named:
+            record.tracker.on_named(len(named))
+        await trip.ticket.wait()
+        turn = Turn(trip.ticket, self._end_run, decision.waits_out_pause, decision.waits_out_rate)
+        try:
+            with _EXPORT.time():
+                ack, leftovers = await self._output.send(record, prepared.message, named, turn)
+        except Refused as refusal:
+            return await self._after_refusal(record, refusal)
+        for part, why in leftovers:
+            ack += await (self._after_refusal(part, why) if isinstance(why, Refused) else self._route_part(part, trip))
+        return ack
+
+    async def _route_part(self, part: Record, trip: _Trip) -> Ack:
+        ack = await self._route(part, trip.for_part())
+        assert isinstance(ack, Ack)
+        part.tracker.has_partly_left = True
+        return ack
+
+    async def _defer(self, record: Record, cut: Cut | None, trip: _Trip) -> Ack:
+        """The deferred part is written last, so a stop in between can repeat only the other."""
+        assert self._deferred
+        ack = Ack()
+        if cut:
+            label = f"/2@{cut.digest}" if cut.touched else ""
+            ack = await self._route_part(as_part(record, cut.untouched, label and f"1{label}"), trip)
+            trip.ticket.release()
+            if not cut.touched:
+                return ack
+            record = as_part(record, cut.touched, f"2{label}")
+        return ack if await self._deferred.put(record) else ack + await self._route_part(record, trip)
+
+    async def _hold(self, record: Record, prepared: Prepared, until: float, trip: _Trip) -> Later:
+        """What it returns must not refer to the record's bytes."""
+        woken = Facts(trip.facts.place, until, is_woken=True)
+        if self._deferred and woken.place is Place.DEFERRED:
+            await self._rewriter.hold(prepared, trip.facts.pending)
+            resume, watched = (
+                partial(self.resume, self._deferred, facts=woken),
+                self._deferred.watched(trip.facts.pending),
+            )
+            return Later(self._deferred.turn(watched, trip.since, until, resume))
+        assert self._overflow
+        resume = partial(self.resume, self._overflow, facts=woken)
+        return Later(self._overflow.turn(Record(None, headers=record.headers), trip.since, until, resume))
+
+    async def _after_damage(self, record: Record, why: str, trip: _Trip, *, tell_sender: bool = False) -> Ack:
+        await trip.ticket.wait()
         if self._dead_letters:  # a sender that hears of its own mistakes cannot stop the stage with them
             await self._dead_letters.write(record, why, suspect=not (tell_sender or record.has_waited))
         if tell_sender:
             raise Refused(why)
-        return Ack() if self._dead_letters else await self._pass_on(replace(record, problem=why), ticket)
-
-    async def _read(self, record: Record) -> bytes:
-        value, limit = record.value, self._limits.max_record_bytes
-        if value is None or record.problem:
-            raise MalformedBatch(record.problem or "its value is null")
-        if len(value) > limit:
-            raise MalformedBatch(f"it is larger than limits.max_record_bytes ({limit} bytes)")
-        if record.encoding == "otlp_json":
-            return await compute(len(value), from_json, value, self._limits.per_batch, is_slow=True)
-        await compute(len(value), check_nesting, value)
-        return value
-
-    async def _export(self, record: Record, original: bytes, ticket: Ticket) -> Ack:
+        if self._dead_letters:
+            return Ack()
         try:
-            ack = await self._send(record, ticket)
-        except TooLarge as refusal:
-            ticket.is_split = True
-            whole = Part(record.value or b"", lambda: original, Splitter(self._limits.per_batch))
-            parts = await self._fitted(record, await _smaller(record, whole, refusal))
-            return await self._send_parts(record, parts, ticket)
-        _ENRICHED.inc()
-        return ack
-
-    async def _send(self, record: Record, ticket: Ticket, prepared: Send | None = None) -> Ack:
-        ack = await (prepared(ticket) if prepared else self._exporter.send(record, ticket))
-        if not ticket.was_queued:
-            ticket.on_queued()
-        SENT_BYTES.inc(len(record.value or b""))
-        return ack
-
-    async def _fitted(self, record: Record, parts: list[Part]) -> list[Part]:
-        """Finds all the parts before any is sent, where the exporter can tell. Raises `TooLarge`."""
-        fitted = []
-        for number, part in enumerate(parts, 1):
-            try:
-                send = await self._exporter.prepare(_numbered(record, part, number, len(parts)))
-                fitted.append(replace(part, prepared={(number, len(parts)): send}))
-            except TooLarge as refusal:
-                fitted += await self._fitted(record, await _smaller(record, part, refusal))
-        return fitted
-
-    async def _send_parts(self, record: Record, parts: list[Part], ticket: Ticket) -> Ack:
-        """A part that is refused after all is split in its turn, so the total in later headers may grow."""
-        waiting, acks, lost_names = deque(parts), list[Ack](), False
-        while waiting:
-            place, part = (len(acks) + 1, len(acks) + len(waiting)), waiting.popleft()
-            try:
-                acks.append(await self._send(_numbered(record, part, *place), ticket, part.prepared.get(place)))
-                lost_names |= part.unnamed is None
-            except TooLarge as refusal:
-                waiting.extendleft(reversed(await _smaller(record, part, refusal)))
-        if lost_names:
-            log.warning("A sample was too large for the output with its names, and went out without them.")
-        (_UNNAMED if lost_names else _SPLIT).inc()
-        return Ack(sum(ack.rejected_profiles for ack in acks), next((ack.message for ack in acks if ack.message), ""))
-
-    async def _after_refusal(self, record: Record, refusal: Refused) -> Ack:
-        if not self._dead_letters:
-            raise type(refusal)(f"{refusal} (there is no dead_letter topic to set it aside)")
-        suspect = bool(record.origin) and not (record.has_waited or self._exporter.refuses_sound_records)
-        await self._dead_letters.write(record, str(refusal), suspect=suspect)
-        return Ack()
-
-    async def _pass_on(self, record: Record, ticket: Ticket) -> Ack:
-        why, ticket.may_overflow = record.problem, False
-        try:
-            ack = await self._send(replace(record, headers=outgoing_headers(record)), ticket)
+            unchanged = replace(record, headers=outgoing_headers(record), problem=why)
+            ack = await self._output.send_whole(unchanged, Turn(trip.ticket, self._end_run))
         except (Refused, MalformedBatch) as refusal:
             return await self._after_refusal(record, Refused(f"{why}, and the output refuses it: {refusal}"))
         log.warning("A record went to the output unchanged: %s", why)
         _UNCHANGED.inc()
         return ack
 
+    async def _after_refusal(self, record: Record, refusal: Refused) -> Ack:
+        if not self._dead_letters:
+            raise type(refusal)(f"{refusal} (there is no dead_letter topic to set it aside)")
+        suspect = bool(record.origin) and not (record.has_waited or self._output.exporter.refuses_sound_records)
+        await self._dead_letters.write(record, str(refusal), suspect=suspect)
+        return Ack()
+
     def _end_run(self) -> None:
         if self._dead_letters:
             self._dead_letters.end_run()
-
-
-def _numbered(record: Record, part: Part, number: int, total: int) -> Record:
-    piece = replace(record, value=part.value)
-    return with_header(piece, PART, f"{number}/{total}") if total > 1 else piece
-
-
-async def _smaller(record: Record, part: Part, refusal: TooLarge) -> list[Part]:
-    """Even a small part may need the whole record cut again, for its form without names."""
-    if parts := await compute(len(record.value or b""), part.smaller, refusal.times_the_limit):
-        return parts
-    raise TooLarge(f"it cannot be split small enough: {refusal}")

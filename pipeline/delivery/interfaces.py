@@ -1,7 +1,7 @@
 """The interfaces of receivers and exporters, and what passes between them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
@@ -14,6 +14,15 @@ class Origin(NamedTuple):
     topic: str
     partition: int
     offset: int
+
+
+@dataclass(slots=True)
+class Tracker:
+    """How far a record has come, for its receiver, which may have to give it up."""
+
+    on_named: Callable[[int], None] | None = None  # is told its size with names
+    is_leaving: bool = False  # giving it up now may repeat it
+    has_partly_left: bool = False  # giving it up now will repeat some of it
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +38,8 @@ class Record:
     problem: str = ""  # why the value is known to be no batch, so that it must pass exactly as it is
     has_waited: bool = False  # it was read from the deferred or the overflow topic
     partition_key: bytes | None = None  # chooses its Kafka partition, in place of its origin and its key
-    on_named: Callable[[int], None] | None = field(default=None, compare=False)  # is told its size with names
+    part: str = ""  # which of the samples of its origin it holds, if not all
+    tracker: Tracker = field(default_factory=Tracker, compare=False)  # its parts share it
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +48,9 @@ class Ack:
 
     rejected_profiles: int = 0
     message: str = ""
+
+    def __add__(self, other: "Ack") -> "Ack":
+        return Ack(self.rejected_profiles + other.rejected_profiles, self.message or other.message)
 
 
 class Refused(Exception):
@@ -52,12 +65,8 @@ class TooLarge(Refused):
         self.times_the_limit = times_the_limit
 
 
-class NotNow(Exception):
-    """No part of the record has left, and it is to wait in Kafka."""
-
-
-class Throttled(NotNow):
-    """Its tenant may not send now."""
+class Throttled(Exception):
+    """The record's tenant may not send now, and the record is to wait in Kafka."""
 
 
 class Order(Protocol):
@@ -107,6 +116,15 @@ class Later:
 
 
 Resume = Callable[[Record], Awaitable[Ack | Later]]
+
+
+class Mover(Protocol):
+    """Makes room in the overflow topic, where one tenant's records may keep another's from being read."""
+
+    def tenant_of(self, record: Record) -> Hashable: ...
+
+    async def move(self, record: Record) -> Ack | Later:
+        """A `Resume` that writes the record to the topic's end."""
 
 
 class Receiver(Protocol):

@@ -1,80 +1,84 @@
-"""Records are rewritten as their executables become ready, and still leave in their partition's order.
-
-Only a paused tenant is passed by the others, and its own records stay in order.
-"""
+"""Records are rewritten as their executables become ready, and still leave in order."""
 
 import asyncio
-from collections.abc import Callable, Hashable
-from functools import partial
+import heapq
+import itertools
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager
 
-from pipeline.delivery.interfaces import Record, Throttled
+Lines = dict[Hashable, OrderedDict["Ticket", None]]
 
 
 class Ticket:
-    """One record's place in its partition, and the `Order` that the exporter gets with it."""
+    """One record's place in its partition's line, and in its tenant's line there. Take it in the order of arrival.
 
-    def __init__(self, on_queued: Callable[[], None] = lambda: None) -> None:
-        self.on_queued = on_queued
-        self.on_paused: Callable[[], None] = lambda: None
-        self._on_release: Callable[[], object] = lambda: None
-        self._passable, self._released = asyncio.Event(), asyncio.Event()
-        self._previous_passable: asyncio.Event | None = None
-        self._same_tenant_released: asyncio.Event | None = None
-        self.was_queued = False
-        self.is_split = False  # then one queued part does not make way, since more are to come
-        self.may_overflow = False
-        self.is_from_overflow = False
-        self.keeps_tenant_order = True
+    The first `width` of a line may go. Other tenants pass a ticket that steps aside, and its own stay behind it.
+    """
+
+    def __init__(self, lines: Lines, partition: Hashable, tenant: Hashable = None, width: int = 1) -> None:
+        self.partition, self._lines, self._width = partition, lines, width
+        self._tenant = tenant and (partition, tenant)
+        self._moved: asyncio.Event | None = None
+        self.on_step_aside: Callable[[], object] = lambda: None
+        for key in filter(None, (partition, self._tenant)):
+            lines.setdefault(key, OrderedDict())[self] = None
 
     async def wait(self) -> None:
-        if self._previous_passable:
-            await self._previous_passable.wait()
-        if self._same_tenant_released and not self._same_tenant_released.is_set():
-            self._let_other_tenants_pass()
-            await self._same_tenant_released.wait()
+        while not self._is_in_front(self.partition):
+            await self._move()
+        while not self._is_in_front(self._tenant):
+            self.step_aside()
+            await self._move()
+
+    def step_aside(self) -> None:
+        self._leave(self.partition)
+        self.on_step_aside()
 
     def release(self) -> None:
-        self._passable.set()
-        self._released.set()
-        self._on_release()
+        self._leave(self.partition)
+        self._leave(self._tenant)
 
-    in_doubt = release
+    async def _move(self) -> None:
+        self._moved = asyncio.Event()
+        await self._moved.wait()
 
-    def queued(self) -> None:
-        if not self.is_split:
-            self.was_queued = True
-            self.release()
-            self.on_queued()
+    def _is_in_front(self, key: Hashable) -> bool:
+        line = self._lines.get(key)
+        return not line or self not in line or self in itertools.islice(line, self._width)
 
-    def throttled(self, *, by_backend: bool) -> None:
-        """A record with parts that may have left cannot start again, so it waits where it is."""
-        if self.may_overflow and not self.is_split and (by_backend or not self.is_from_overflow):
-            raise Throttled
-        self._let_other_tenants_pass()
-        if not self.keeps_tenant_order:
-            self.release()
-
-    def _let_other_tenants_pass(self) -> None:
-        self._passable.set()
-        self.on_paused()
+    def _leave(self, key: Hashable) -> None:
+        if (line := self._lines.get(key)) and self in line:
+            del line[self]
+            for ticket in itertools.islice(line, self._width):
+                if ticket._moved:
+                    ticket._moved.set()
+            if not line:
+                del self._lines[key]
 
 
-class PartitionOrder:
-    def __init__(self, on_queued: Callable[[], None]) -> None:
-        self._last_passable: dict[Hashable, asyncio.Event] = {}  # by partition
-        self._last_released: dict[Hashable, asyncio.Event] = {}  # by partition and tenant
-        self._on_queued = on_queued
+class OldestFirst:
+    """A semaphore that admits the lowest rank first, also among those that come in one turn of the event loop."""
 
-    def take_ticket(self, record: Record, tenant: Hashable = None) -> Ticket:
-        """Call it in the order of arrival. A record from outside Kafka waits for nobody, unless it asks to."""
-        ticket, partition = Ticket(self._on_queued), record.origin[:2] if record.origin else None
-        if partition or record.keeps_order:
-            ticket._previous_passable = self._last_passable.get(partition)
-            ticket._same_tenant_released = self._last_released.get(key := (partition, tenant))
-            self._last_passable[partition], self._last_released[key] = ticket._passable, ticket._released
-            ticket._on_release = partial(self._forget, key, ticket._released)
-        return ticket
+    def __init__(self, slots: int = 1) -> None:
+        self._free, self._arrivals = slots, itertools.count()
+        self._waiting: list[tuple[float, int, asyncio.Future[None]]] = []
 
-    def _forget(self, key: Hashable, released: asyncio.Event) -> None:
-        if self._last_released.get(key) is released:
-            del self._last_released[key]
+    @asynccontextmanager
+    async def slot(self, rank: float) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        heapq.heappush(self._waiting, (rank, next(self._arrivals), admitted := loop.create_future()))
+        loop.call_soon(self._admit)
+        try:
+            await admitted
+            yield
+        finally:
+            if not admitted.cancelled():
+                self._free += 1
+                self._admit()
+
+    def _admit(self) -> None:
+        while self._free and self._waiting:
+            if not (admitted := heapq.heappop(self._waiting)[2]).cancelled():
+                self._free -= 1
+                admitted.set_result(None)

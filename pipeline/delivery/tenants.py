@@ -3,13 +3,14 @@
 import asyncio
 import hashlib
 import logging
-import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from pipeline.config.base import is_secret_header
 from pipeline.config.otlp import OtlpExporterConfig
 from pipeline.delivery.interfaces import Record
+from pipeline.delivery.order import OldestFirst
 from pipeline.telemetry.holds import Holds
 
 log = logging.getLogger(__name__)
@@ -19,18 +20,13 @@ LONGEST_PAUSE_SECONDS = 3600.0  # a backend's mistake must not stop us for days
 _BURST_SECONDS = 1.0
 _MOST_FROM_OVERFLOW = 4  # at a time. Each that meets a new pause was read and named in vain.
 _LONGEST_VALUE = 100
-_SECRET_HEADER = re.compile("auth|bearer|cookie|credential|dsn|honeycomb|jwt|key|pass|secret|session|sig|token")
-
-
-def is_secret_header(name: str) -> bool:
-    return bool(_SECRET_HEADER.search(name.lower()))
 
 
 class Tenant:
     def __init__(self, name: str, rate: int | None, config: OtlpExporterConfig, holds: Holds) -> None:
         self.name, self._rate, self._retry, self._holds = name, rate, config.retry_on_failure, holds
         self.records = 0  # that are using it
-        self.overflow_slots = asyncio.Semaphore(_MOST_FROM_OVERFLOW)
+        self.overflow_slots = OldestFirst(_MOST_FROM_OVERFLOW)
         self._pauses: Iterator[float] | None = None  # set from a refusal until a record is taken
         self._paused_until = self._paid_until = 0.0
 
@@ -71,13 +67,13 @@ class Tenants:
 
     def __init__(self, config: OtlpExporterConfig, holds: Holds) -> None:
         self._config, self._holds = config, holds
-        self._keys = {name.lower(): name for name in config.include_metadata_keys}
+        self.keys = config.include_metadata_keys
         self._busy: dict[bytes, Tenant] = {}
         self._idle: dict[bytes, Tenant] = {}  # the longest idle first
 
     def key_of(self, record: Record) -> bytes:
         """Short, and the same in every replica."""
-        return hashlib.sha256(repr(self._values(record)).encode()).digest()
+        return hashlib.sha256(repr(_values(record, self.keys)).encode()).digest()
 
     @contextmanager
     def using(self, record: Record) -> Iterator[Tenant]:
@@ -93,20 +89,25 @@ class Tenants:
                 if len(self._idle) > MOST_IDLE_TENANTS:
                     self._holds.resume(self._idle.pop(next(iter(self._idle))).name)
 
-    def _values(self, record: Record) -> list[tuple[str, bytes]]:
-        return [
-            (shown, value.strip())
-            for key, shown in self._keys.items()
-            for name, value in record.headers
-            if value is not None and name.lower() == key
-        ]
-
     def _new(self, record: Record) -> Tenant:
-        values = [(name, _shown(name, value)) for name, value in self._values(record)]
-        name = ",".join(f"{name}={value}" for name, value in values)[: 10 * _LONGEST_VALUE] or "(no header)"
-        limits = self._config.per_tenant
-        rate = limits.overrides.get(",".join(value for _, value in values), limits.max_bytes_per_second)
-        return Tenant(name, rate, self._config, self._holds)
+        limits, values = self._config.per_tenant, (_shown(*header) for header in _values(record, self.keys))
+        rate = limits.overrides.get(",".join(values), limits.max_bytes_per_second)
+        return Tenant(tenant_name(record, self.keys) or "(no header)", rate, self._config, self._holds)
+
+
+def tenant_name(record: Record, keys: Sequence[str]) -> str:
+    """For logs and pages, so it holds no secret. It is empty for a record without these headers."""
+    return ",".join([f"{key}={_shown(key, value)}" for key, value in _values(record, keys)])[: 10 * _LONGEST_VALUE]
+
+
+def _values(record: Record, keys: Sequence[str]) -> list[tuple[str, bytes]]:
+    """An empty value is none: a Collector's headers_setter sends that when there is no tenant."""
+    return [
+        (key, text)
+        for key in keys
+        for name, value in record.headers
+        if name.lower() == key.lower() and (text := (value or b"").strip())
+    ]
 
 
 def _shown(header: str, value: bytes) -> str:

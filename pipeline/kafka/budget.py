@@ -35,10 +35,10 @@ class Budget:
     def has_bytes_for(self, partition: Hashable) -> bool:
         return not self.is_spent and (self.held[partition] < self._share or self._borrowed < self._max_bytes // 2)
 
-    def has_room_for(self, partition: Hashable) -> bool:
-        """For a record that has not been read before."""
-        is_crowded = self.waiting[partition] * self._partitions >= MOST_WAITING_RECORDS
-        return self.has_bytes_for(partition) and not (is_crowded and self.waiting.total() >= MOST_WAITING_RECORDS)
+    def is_crowded(self, partition: Hashable) -> bool:
+        """Whether it may have no more waiting records."""
+        has_its_share = self.waiting[partition] * self._partitions >= MOST_WAITING_RECORDS
+        return has_its_share and self.waiting.total() >= MOST_WAITING_RECORDS
 
     def has_ample_room_for(self, partition: Hashable, held_when_full: int) -> bool:
         is_relieved = self.held[partition] <= held_when_full // 2 and self.received <= self._max_bytes * 3 // 4

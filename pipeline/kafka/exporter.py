@@ -8,16 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
-from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from pipeline.config.kafka import KafkaExporterConfig
 from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, TooLarge
 from pipeline.kafka.client.batches import HEADER_BYTES, Payload, size_bound
-from pipeline.kafka.client.cluster import RETRY_SECONDS, Unreachable, describe_code
+from pipeline.kafka.client.cluster import RETRY_SECONDS, Unreachable
 from pipeline.kafka.client.producer import OutputTopic, PartitionWriter
+from pipeline.kafka.topic_settings import TopicSettings, Unreadable, read_settings
 from pipeline.telemetry.health import Health
 from pipeline.terminal import Failure
 from stages.formats.otlp_json import to_json
@@ -26,8 +25,6 @@ from symbolizer.common.threads import compute
 log = logging.getLogger(__name__)
 
 LIMIT_REFRESH_SECONDS = 60.0
-_TOPIC_LIMIT = "max.message.bytes"
-_RENUMBERING_BYTES = 16  # a part's header grows when other parts are split
 _LARGEST_REQUEST_BYTES = 96 << 20  # a broker hangs up on a request of 100 MiB, and does not say why
 
 
@@ -43,6 +40,8 @@ class KafkaExporter:
         self._writers: list[PartitionWriter] = []
         self._round_robin = itertools.count()
         self._refused_until = 0.0
+        self._compressed_share = 0.0  # of the last large record
+        self.settings: TopicSettings | None = None  # once started, if the broker tells them
         self._limit_watcher: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -75,10 +74,10 @@ class KafkaExporter:
             await asyncio.wait_for(self._output.client.close(), RETRY_SECONDS)
 
     async def send(self, record: Record, order: Order | None = None) -> Ack:
-        return await self._write(*await self._packed(record, 0), order)
+        return await self._write(*await self._packed(record), order)
 
     async def prepare(self, record: Record) -> Send:
-        return partial(self._write, *await self._packed(record, _RENUMBERING_BYTES))
+        return partial(self._write, *await self._packed(record))
 
     async def _write(self, record: Record, size: int, payload: Payload | None, order: Order | None) -> Ack:
         written = self._writer_for(record).enqueue(record, size, payload)
@@ -90,17 +89,21 @@ class KafkaExporter:
             self._refused_until = time.monotonic() + LIMIT_REFRESH_SECONDS
             raise
 
-    async def _packed(self, record: Record, spare_bytes: int) -> tuple[Record, int, Payload | None]:
+    async def _packed(self, record: Record) -> tuple[Record, int, Payload | None]:
         """Only compressing a large record tells whether it fits. Raises `TooLarge` or `MalformedBatch`."""
-        output = self._output
+        output, length, most = self._output, len(record.value or b""), self._config.max_request_bytes
+        if length > most and not (self._is_side_topic or record.problem):
+            times = max(length / most, length * self._compressed_share / output.max_bytes)
+            raise TooLarge(f"it is larger than the exporter's max_request_bytes ({most} bytes)", times)
         if self._config.profiles.encoding == "otlp_json" and record.value is not None and not record.problem:
             record = replace(record, value=await compute(len(record.value), to_json, record.value, is_slow=True))
-        if HEADER_BYTES + (size := size_bound(record)) + spare_bytes <= output.max_bytes:
+        if HEADER_BYTES + (size := size_bound(record)) <= output.max_bytes:
             return record, size, None
         payload = await compute(size, output.pack, [record])
-        if payload.size + spare_bytes > output.max_bytes:
+        self._compressed_share = payload.size / size
+        if payload.size > output.max_bytes:
             ours = output.max_bytes == self._our_limit and not self._is_side_topic
-            limit = "producer.max_message_bytes" if ours else f"the {_TOPIC_LIMIT} of the topic {output.name}"
+            limit = "producer.max_message_bytes" if ours else f"the max.message.bytes of the topic {output.name}"
             raise TooLarge(f"it is larger than {limit} ({output.max_bytes} bytes)", payload.size / output.max_bytes)
         return record, size, payload
 
@@ -128,19 +131,13 @@ class KafkaExporter:
     async def _read_limit(self, failure_level: int) -> None:
         """Writing works without it, since the broker refuses what is too large."""
         output = self._output
-        request = DescribeConfigsRequest([(ConfigResourceType.TOPIC, output.name, [_TOPIC_LIMIT])])
         try:
-            [(code, *_, entries)] = (await output.cluster.ask(request)).resources
-        except (Unreachable, Failure) as error:
-            values, why = [], str(error)
-        else:
-            values = [value for name, value, *_ in entries or () if name == _TOPIC_LIMIT and value]
-            why = describe_code(code) if code else "the broker does not tell it"
-        if not values:
+            self.settings = await read_settings(output.cluster, output.name)
+        except (Unreachable, Unreadable, Failure) as error:
             message = "Going on without the size limit of the topic %s, which needs the DescribeConfigs ACL: %s."
-            log.log(failure_level, message, output.name, why)
+            log.log(failure_level, message, output.name, error)
             return
-        limit = min(int(values[0]), self._our_limit)
+        limit = min(self.settings.max_message_bytes, self._our_limit)
         if limit != output.max_bytes and limit < self._our_limit and not self._is_side_topic:
             log.warning(
                 "The topic %s takes at most %d bytes (max.message.bytes), below producer.max_message_bytes (%d). "

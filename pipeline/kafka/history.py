@@ -75,8 +75,8 @@ async def _next_before(consumer: Consumer, partition: TopicPartition, stop: int)
     """Goes by position, since the last offsets may be a transaction's marker, or compacted away."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while await consumer.position(partition) < stop:
-        if (record := await consumer.next_record(timeout_ms=200)) and record.origin:
-            return record if record.origin.offset < stop else None
+        if polled := await consumer.next_record(timeout_ms=200):
+            return polled.record if polled.offset < stop else None
         await consumer.check_topics()
         if time.monotonic() > deadline:
             if error := consumer.read_errors.get(partition):

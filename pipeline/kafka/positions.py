@@ -1,15 +1,16 @@
 """Where a member of the group starts to read a partition, and where it goes on when that offset does not exist.
 
-Each commit carries a note: the topic's id, and the leader epoch of the records last fetched. aiokafka's requests name
-a topic by its name alone, so nothing else tells an offset in a deleted topic from one in its successor.
+Each commit's note has the topic's id (see `offsets`). aiokafka's requests name a topic by its name alone, so nothing
+else tells an offset in a deleted topic from one in its successor.
 """
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
-from aiokafka import OffsetAndMetadata, TopicPartition
+from aiokafka import OffsetAndMetadata, TopicPartition, errors
 
 from pipeline.kafka.client.consumer import Consumer
+from pipeline.kafka.offsets import OffsetWindow
 from pipeline.telemetry.metrics import OFFSET_RESETS
 
 log = logging.getLogger(__name__)
@@ -24,41 +25,31 @@ class Positions:
 
     async def starting_points(
         self, consumer: Consumer, assigned: Collection[TopicPartition]
-    ) -> dict[TopicPartition, int]:
+    ) -> dict[TopicPartition, OffsetAndMetadata]:
         """A partition that is left out is to be read from its start."""
         partitions = consumer.all_partitions()
         commits = await consumer.group_offsets(partitions if self._may_skip_backlog else assigned)
         if self._may_skip_backlog and not commits:
             partitions = [partition for partition in partitions if partition.topic in self._inputs]
             # For the other members' partitions too, so that from now on one without an offset was added later.
-            commits = noted(consumer, await consumer.end_offsets(partitions))
+            commits = {
+                partition: OffsetAndMetadata(end, OffsetWindow().note(end, consumer.topics[partition.topic].id))
+                for partition, end in (await consumer.end_offsets(partitions)).items()
+            }
             await consumer.commit(commits)
         self._may_skip_backlog = False
         points = {}
         for partition in commits.keys() & assigned:
-            offset, note = commits[partition]
-            then, _, epoch = (note or "").partition(" ")
-            now = consumer.topics[partition.topic].id
-            if then == now:
-                if epoch.isdecimal():
-                    consumer.epochs[partition] = int(epoch)
-            elif now and then.partition("/")[0] == now.partition("/")[0]:  # another cluster's note was mirrored here
+            then, now = (commits[partition].metadata or "").partition(" ")[0], consumer.topics[partition.topic].id
+            # A note that names another cluster was mirrored here, and its offset is right.
+            if now and then != now and then.partition("/")[0] == now.partition("/")[0]:
                 log.warning("The offset of %s/%d belongs to an earlier topic. Reading from the start.", *partition)
-                continue
-            points[partition] = offset
+            else:
+                points[partition] = commits[partition]
         return points
 
 
-def noted(consumer: Consumer, offsets: Mapping[TopicPartition, int]) -> dict[TopicPartition, OffsetAndMetadata]:
-    return {
-        partition: OffsetAndMetadata(
-            offset, f"{consumer.topics[partition.topic].id} {consumer.epochs.get(partition, '')}"
-        )
-        for partition, offset in offsets.items()
-    }
-
-
-async def offset_in_range(consumer: Consumer, partition: TopicPartition, position: int) -> int:
+async def offset_in_range(consumer: Consumer, partition: TopicPartition, position: int, epoch: int | None) -> int:
     """Where to go on after a broker said that `position` is out of range."""
     oldest: int = (await consumer.beginning_offsets([partition]))[partition]
     if position < oldest:
@@ -68,9 +59,9 @@ async def offset_in_range(consumer: Consumer, partition: TopicPartition, positio
     end: int = (await consumer.end_offsets([partition]))[partition]
     if not consumer.topics[partition.topic].id and position > end:
         offset = oldest  # it may be a new topic
-    elif partition in consumer.epochs:
+    elif epoch is not None:
         # The log was cut, and what a later leader has written from the cut onwards is new to us.
-        offset = max(oldest, min(position, await consumer.end_of_epoch(partition)))
+        offset = max(oldest, min(position, await consumer.end_of_epoch(partition, epoch)))
     else:
         offset = min(position, end)
     if offset == position:
@@ -78,3 +69,17 @@ async def offset_in_range(consumer: Consumer, partition: TopicPartition, positio
     else:
         log.error("Offset %d was past the end of %s/%d. Going on from %d.", position, *partition, offset)
     return offset
+
+
+async def offset_after_election(consumer: Consumer, partition: TopicPartition, position: int, epoch: int) -> int:
+    """Where to go on when the record at `position` is from a later leader than `epoch`, who may have cut the log."""
+    try:
+        end = await consumer.end_of_epoch(partition, epoch)
+    except (errors.IncompatibleBrokerVersion, errors.ClusterAuthorizationFailedError):
+        return position
+    if not 0 <= end < position:
+        return position
+    log.warning(
+        "%s/%d has records of a new leader from offset %d, and may have been cut. Reading from there.", *partition, end
+    )
+    return end

@@ -10,7 +10,7 @@ from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitio
 
 from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.config.limits import LimitsConfig
-from pipeline.delivery.interfaces import Deliver, Resume, unless_stopped
+from pipeline.delivery.interfaces import Deliver, Mover, Resume, unless_stopped
 from pipeline.kafka.budget import Budget
 from pipeline.kafka.client.cluster import RETRY_SECONDS, Cluster, describe, milliseconds
 from pipeline.kafka.client.consumer import Consumer, TopicGone
@@ -54,9 +54,9 @@ class KafkaReceiver:
         alike = all(getattr(self._config, key) == getattr(other, key) for key in ("tls", "auth", "group_id"))
         return alike and set(self._config.brokers) == set(other.brokers)
 
-    def add_waiting_topic(self, topic: str, resume: Resume) -> None:
+    def add_waiting_topic(self, topic: str, resume: Resume, mover: Mover | None) -> None:
         """It gets a budget of its own, so that its backlog cannot starve the input."""
-        self._routes[topic] = Route(resume, Budget(self._limits.max_in_flight_bytes // 2 + 1))
+        self._routes[topic] = Route(resume, Budget(self._limits.max_in_flight_bytes // 2 + 1), True, mover)
 
     async def run(self, deliver: Deliver, stopping: asyncio.Event) -> None:
         """A consumer that fails or falls silent is replaced, which also finds brokers that have all moved."""
@@ -67,7 +67,7 @@ class KafkaReceiver:
             consumer = self._new_consumer()
             try:
                 if await unless_stopped(self._connect(consumer, topics), stopping):
-                    watchdog = Watchdog(consumer, self._config, self._health, self._part)
+                    watchdog = Watchdog(consumer, self._config, self._limits.drain_timeout, self._health, self._part)
                     member = Membership(consumer, self._positions, self._config, self._limits, routes, watchdog)
                     await member.run(stopping)
             except TopicGone as gone:

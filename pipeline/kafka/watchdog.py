@@ -21,8 +21,10 @@ _EVICTIONS_THAT_MEAN_A_TWIN = 4
 
 
 class Watchdog:
-    def __init__(self, consumer: Consumer, config: KafkaReceiverConfig, health: Health, part: str) -> None:
-        self._part = part
+    def __init__(
+        self, consumer: Consumer, config: KafkaReceiverConfig, drain_timeout: float, health: Health, part: str
+    ) -> None:
+        self._part, self._drain_timeout = part, drain_timeout
         self._consumer, self._config, self._health = consumer, config, health
         self._assigned: Collection[TopicPartition] = ()
         self._joined = self._was_ever_joined = False
@@ -60,7 +62,8 @@ class Watchdog:
             self._well_at = now
         # With no coordinator for a whole session we are out of the group anyway, so starting anew costs nothing.
         is_out = self._was_ever_joined and not self._consumer.has_coordinator
-        if now - self._well_at > (self._config.session_timeout if is_out else PATIENCE_SECONDS):
+        patience = PATIENCE_SECONDS + (0 if self._joined else self._drain_timeout)  # a rebalance waits for every drain
+        if now - self._well_at > (self._config.session_timeout if is_out else patience):
             raise KafkaTimeoutError
         # A new consumer would not give a partition a leader or a disk, and would cost everyone a rebalance.
         if trouble := trouble or self._unreadable(now):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from symbolizer.executables import ExecutableId
 
+_LAPSE_SECONDS = 60.0
+
 
 @dataclass(slots=True, eq=False)
 class DeferredRecord:
@@ -34,15 +36,18 @@ class Holds:
         """The topics' names let an alert tell their lag from that of the input."""
         names = {"deferred": deferred_topic, "overflow": overflow_topic}
         self.topics = {role: name for role, name in names.items() if name}
-        self.paused: dict[str, Pause] = {}
+        self._paused: dict[str, Pause] = {}
         self._records: set[DeferredRecord] = set()
+
+    @property
+    def paused(self) -> dict[str, Pause]:
+        """A tenant with a waiting record is tried when its pause ends, so one that was not has none any more."""
+        lapsed = time.time() - _LAPSE_SECONDS
+        return {tenant: pause for tenant, pause in self._paused.items() if pause.until > lapsed}
 
     @contextmanager
     def deferred(self, pending: Collection[ExecutableId], until: float) -> Iterator[DeferredRecord]:
-        """Enter it while a record that was read from the deferred topic waits.
-
-        The page gets the executables' names from `FrameCounts.introduce`, so call that with the record's batch.
-        """
+        """Enter it while a record that was read from the deferred topic waits."""
         record = DeferredRecord(pending, until)
         self._records.add(record)
         try:
@@ -52,11 +57,12 @@ class Holds:
 
     def pause(self, tenant: str, why: str, until: float) -> None:
         """Call it at each refusal. `tenant` is as the log names it, such as `X-Scope-OrgID=shop`."""
-        earlier = self.paused.get(tenant)
-        self.paused[tenant] = Pause(why, earlier.since if earlier else time.time(), until)
+        now, earlier = time.time(), self._paused.get(tenant)
+        since = earlier.since if earlier and earlier.until > now - _LAPSE_SECONDS else now
+        self._paused[tenant] = Pause(why, since, until)
 
     def resume(self, tenant: str) -> None:
-        self.paused.pop(tenant, None)
+        self._paused.pop(tenant, None)
 
     def by_executable(self) -> dict[ExecutableId, Held]:
         records = sorted(self._records, key=lambda record: record.until)

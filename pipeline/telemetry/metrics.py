@@ -38,6 +38,7 @@ OFFSET_RESETS = _counter("offset_resets_total", "Times that Kafka had deleted re
 
 DEFERRED_RECORDS = _counter("deferred_records_total", "Records put in the deferred topic to wait for symbols.")
 OVERFLOWED_RECORDS = _counter("overflowed_records_total", "Records put in the overflow topic for a paused tenant.")
+MOVED_RECORDS = _counter("moved_records_total", "Records moved to the overflow topic's end, to reach other tenants'.")
 # In these three, `topic` is "deferred" or "overflow", whatever the topics are called.
 RELEASED_RECORDS = _counter(
     "released_records_total", "Records that left the deferred or overflow topic, by why.", ["topic", "reason"]
@@ -72,8 +73,9 @@ UNSUPPORTED_BATCHES = _counter("unsupported_batches_total", "Batches passed on u
 # A series that first appears at 1 shows no increase, so those that alerts watch start at 0.
 for outcome in ("enriched", "split", "unnamed", "unchanged", "dead_letter"):
     DELIVERED_RECORDS.labels(outcome)
-for topic, reason in (("deferred", "ready"), ("deferred", "max_delay"), ("overflow", "resumed")):
-    RELEASED_RECORDS.labels(topic, reason)
+for topic, reasons in (("deferred", ("ready", "max_delay")), ("overflow", ("resumed", "expired"))):
+    for reason in reasons:
+        RELEASED_RECORDS.labels(topic, reason)
 
 
 class HoldsCollector(Collector):

@@ -1,4 +1,4 @@
-"""`make faults`: each fault alone, then all of them mixed from seeds, then two stages that must be caught."""
+"""`make faults`: the simulation, each fault alone, all mixed from seeds, and three stages that must be caught."""
 
 import argparse
 import logging
@@ -14,9 +14,10 @@ from examples import demo_capture
 from tests.faults import careless, faults
 from tests.faults.checker import Verdict
 from tests.faults.trial import Trial, three_brokers
+from tests.simulation.__main__ import simulate
 
-BY_NAME = {"none": ()} | {fault.__name__: (fault,) for fault in faults.ALL}
-COUNTS = "records", "lost", "unnamed", "duplicates", "deferred", "overflowed", "split", "dead_letters"
+BY_NAME = {"none": ()} | {fault.__name__: (fault,) for fault in faults.ALL} | {"ordinary": faults.ORDINARY}
+COUNTS = "records", "samples", "lost", "unnamed", "duplicates", "deferred", "overflowed", "split", "dead_letters"
 
 
 def parse_arguments():
@@ -24,6 +25,7 @@ def parse_arguments():
     parser.add_argument("--alone", nargs="*", choices=BY_NAME, default=list(BY_NAME), help="faults to run alone")
     parser.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3, 4, 5], help="even ones write to a backend")
     parser.add_argument("--records", type=int, default=10_000, help="the least in each mixed run")
+    parser.add_argument("--simulated", type=int, default=400, help="seeds of the simulation")
     parser.add_argument("--outage", type=float, default=60, help="seconds for which all brokers are down")
     parser.add_argument("--skip-careless", action="store_true", help="do not test the checker")
     return parser.parse_args()
@@ -32,7 +34,7 @@ def parse_arguments():
 def plans(arguments):
     """Each is a title, the options of a `Trial`, those of its `run`, and the harm that the checker must find."""
     for name in arguments.alone:
-        options = {"to_backend": faults.tenant_throttled in BY_NAME[name]}
+        options = {"to_backend": any(fault in faults.ORDINARY for fault in BY_NAME[name])}
         yield name.replace("_", " "), options, {"faults": BY_NAME[name], "records": 1000}, None
     for seed in arguments.seeds:
         options = {"seed": seed, "to_backend": seed % 2 == 0}
@@ -43,6 +45,12 @@ def plans(arguments):
         for title, command, fault, harm in (
             ("sigkill, of a stage that commits early", careless.COMMITS_EARLY, faults.sigkill, "lost"),
             ("late upload, to a stage that never defers", careless.NEVER_DEFERS, faults.late_upload, "unnamed"),
+            (
+                "sigterm, of a stage that forgets finished offsets",
+                careless.FORGETS_FINISHED,
+                faults.sigterm,
+                "duplicates",
+            ),
         ):
             yield title, {"command": command}, {"faults": [fault], "records": 0}, harm
 
@@ -56,8 +64,9 @@ def verdict_of(trial, plan):
 
 
 def main():
-    arguments, passed = parse_arguments(), True
+    arguments = parse_arguments()
     logging.disable()  # aiokafka logs every retry
+    passed = simulate(range(arguments.simulated))
     directory = Path(tempfile.mkdtemp(prefix="faults-"))
     symbols = demo_capture.unpack_symbols(directory / "symbols")
     print(f"The replicas' logs are in {directory}, which is kept if a run fails.\n", file=sys.stderr)

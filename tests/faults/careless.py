@@ -4,14 +4,17 @@ import sys
 
 COMMITS_EARLY = [sys.executable, "-m", __name__, "commits-early"]  # what it has fetched, finished or not
 NEVER_DEFERS = [sys.executable, "-m", __name__, "never-defers"]
+FORGETS_FINISHED = [sys.executable, "-m", __name__, "forgets-finished"]  # its commits list no offsets
 
 if __name__ == "__main__":
     from pipeline.cli.main import main
-    from pipeline.kafka.in_flight import InFlight
-    from symbolizer.pool.pool import Pool
+    from pipeline.kafka.offsets import OffsetWindow
+    from symbolizer.pool.finder import Finder
 
-    if sys.argv.pop(1) == "commits-early":
-        InFlight.oldest_unfinished = lambda *_: None
+    if (flaw := sys.argv.pop(1)) == "never-defers":
+        Finder.pending = lambda *_, **__: []
     else:
-        Pool.pending = lambda *_, **__: []
+        OffsetWindow._finished = lambda *_: ()
+    if flaw == "commits-early":
+        OffsetWindow.commit_point = lambda _, position: position
     main()

@@ -16,6 +16,12 @@ from tests.faults.trial import PARTITIONS, PATIENCE_SECONDS, TOPIC_SETTINGS, pat
 from tests.support.tools import COMMAND, ROOT
 
 
+def may_repeat(fault):
+    """Only a crash, an outage or a lost answer excuses a duplicate."""
+    fault.may_repeat = True
+    return fault
+
+
 @contextmanager
 def records_waiting(trial, replica):
     """The replica holds deferred records for a download, and has held them past a commit."""
@@ -46,6 +52,7 @@ def sigterm(trial):
         restart(trial, replica)
 
 
+@may_repeat
 def sigkill(trial):
     with trial.victim() as replica:
         with records_waiting(trial, replica):
@@ -54,6 +61,7 @@ def sigkill(trial):
         restart(trial, replica)
 
 
+@may_repeat
 def sigstop(trial):
     """It wakes holding records of partitions that others now own."""
     with trial.victim() as replica:
@@ -107,6 +115,7 @@ def _children(pid):
     return map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
 
 
+@may_repeat
 def leader_killed(trial):
     def leader():
         return patiently(lambda: trial.cluster.leaders(trial.output)).get(partition, -1)
@@ -122,6 +131,7 @@ def leader_killed(trial):
         trial.wait_for(lambda: patiently(lambda: trial.cluster.is_in_sync(trial.output)), "it to catch up")
 
 
+@may_repeat
 def all_brokers_down(trial):
     def reports_the_outage(replica):
         status, why = replica.get("/readyz")
@@ -248,6 +258,9 @@ ALL = (
     late_upload,
     tenant_throttled,
 )
+
+
+ORDINARY = (sigterm, member_joins_in_mid_download, rolling_restart_with_empty_caches, late_upload, tenant_throttled)
 
 
 def possible(to_backend):

@@ -1,20 +1,23 @@
-"""A steady stream of uniquely tagged real batches, with a little rubbish among them."""
+"""A steady stream of uniquely tagged real batches, with short-lived programs and a little rubbish among them."""
 
 import asyncio
 import itertools
+import os
 import threading
 import time
 from contextlib import contextmanager, suppress
+from functools import cache
 from math import inf
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
-from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData, ResourceProfiles
 
-from tests.faults.backend import TENANT_HEADER
+from tests.support.batches import Builder
+from tests.support.kafka_backend import TENANT_HEADER
 from tests.support.kafka_workload import SUPPLIED_BATCHES
 
-RUBBISH_EVERY = 250
+RUBBISH_EVERY, _SHORT_LIVED_EVERY = 250, 11
+_TAG, _SHORT_LIVED_ID = b"tag-XXXXXXXX", b"5" * 40
 TENANTS = ("a", "b", "c", "d", "e")  # as many as leaves each in every partition
 _WHEN_FINISHING = 100
 _MOST_LAG_SECONDS = 5
@@ -28,13 +31,31 @@ def tenant_of(tag):
     return TENANTS[tag % len(TENANTS)]
 
 
-def tagged(tag, executable=None):
-    """The tag rides in an empty resource at the end, so that an output cannot pass for another input's."""
+def is_short_lived(tag):
+    """Whether its batch also has a program that runs only once, and whose symbols never come."""
+    return tag % _SHORT_LIVED_EVERY == 0
+
+
+def template_of(tag):
+    return _template(tag % len(SUPPLIED_BATCHES), is_short_lived(tag))
+
+
+@cache
+def _template(index, has_short_lived):
+    batch = Builder(SUPPLIED_BATCHES[index])
+    if has_short_lived:
+        batch.process([batch.location(batch.mapping("short-lived", gnu=_SHORT_LIVED_ID.decode()), 0x1000)])
+    for resource in batch.data.resource_profiles:
+        resource.schema_url = _TAG
+    return batch.bytes()
+
+
+def tagged(tag, executable=None, short_lived_id=None):
+    """The tag rides in each resource, so that no part of an output can pass for another input's."""
     if is_rubbish(tag):
         return b"\xff rubbish %d" % tag
-    batch = SUPPLIED_BATCHES[tag % len(SUPPLIED_BATCHES)]
-    mark = ProfilesData(resource_profiles=[ResourceProfiles(schema_url=str(tag))]).SerializeToString()
-    return (executable.put_in(batch) if executable else batch) + mark
+    batch = template_of(tag).replace(_TAG, b"tag-%08d" % tag).replace(_SHORT_LIVED_ID, short_lived_id or b"\t" * 40)
+    return executable.put_in(batch) if executable else batch
 
 
 class Load(threading.Thread):
@@ -45,6 +66,7 @@ class Load(threading.Thread):
         self._cluster, self._topic, self._partitions, self._rate = cluster, topic, partitions, rate
         self._tags, self._executables, self._goal = itertools.count(), [], None
         self._lag, self.acknowledged = lag, 0
+        self.has_short_lived_ids = True  # without one, nothing waits for such a program
         self._ids = {}  # of the executable in each tag's record, where it is not the capture's own
         self._symbols_took = {}  # seconds from before an executable's first record, by its id
 
@@ -107,6 +129,7 @@ class Load(threading.Thread):
                 self._ids[tag] = executable.gnu_id
             headers = [("tag", b"%d" % tag), (TENANT_HEADER, tenant_of(tag).encode())]
             where = {"partition": tag % self._partitions, "headers": headers}
-            sent.append(await producer.send(self._topic, tagged(tag, executable), **where))
+            value = tagged(tag, executable, self.has_short_lived_ids and os.urandom(20).hex().encode())
+            sent.append(await producer.send(self._topic, value, **where))
         results = await asyncio.gather(*sent, return_exceptions=True)
         self.acknowledged += sum(not isinstance(result, Exception) for result in results)

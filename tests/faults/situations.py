@@ -20,9 +20,9 @@ from typing import NamedTuple
 
 from examples import demo_capture
 from examples.kafka_cluster import Cluster, eventually
-from tests.faults.backend import TENANT_HEADER, Backend
 from tests.faults.faults import upload
 from tests.support.batches import Builder
+from tests.support.kafka_backend import TENANT_HEADER, Backend
 from tests.support.kafka_stage import Stage, header, kafka_config, merged
 from tests.support.kafka_workload import SUPPLIED_BATCHES, SymbolServer, is_named
 

@@ -16,7 +16,13 @@ def new_trial(tmp_path_factory, demo_symbols):
     need_kafka()
     directory = tmp_path_factory.mktemp("faults")
     with three_brokers() as cluster:
-        yield lambda **options: Trial(cluster, directory, demo_symbols, outage_seconds=0, max_delay=600, **options)
+
+        def new(**options):
+            trial = Trial(cluster, directory, demo_symbols, outage_seconds=0, max_delay=600, **options)
+            trial.load.has_short_lived_ids = False  # they would wait for all of max_delay
+            return trial
+
+        yield new
 
 
 def test_nothing_is_lost_under_mixed_faults(new_trial):
@@ -31,7 +37,7 @@ def test_the_checker_fails_a_stage_that_commits_early(new_trial):
     with new_trial(command=careless.COMMITS_EARLY) as trial:
         verdict = trial.run([faults.sigkill], records=0)
     assert verdict.lost
-    assert any("records are lost" in problem for problem in verdict.problems)
+    assert any("samples are lost" in problem for problem in verdict.problems)
 
 
 RUBBISH = Seen((0, 2), RUBBISH_EVERY // 10, b"digest")
@@ -58,12 +64,17 @@ def test_the_checker_names_each_kind_of_harm(outputs, dead_letters, problem):
 
 
 def problems(outputs, dead_letters, **changes):
-    rules = {"faultless": True, "may_refuse": False, "must_be_named": lambda tag: tag == FIRST.tag} | changes
+    rules = {
+        "may_repeat": False,
+        "in_order": lambda _: True,
+        "may_refuse": False,
+        "must_be_named": lambda tag: tag == FIRST.tag,
+    } | changes
     return check([FIRST, SECOND, RUBBISH], outputs, dead_letters, **rules).problems
 
 
 def test_deferred_records_may_leave_their_order():
-    assert problems([SECOND, FIRST], [RUBBISH], deferred={FIRST.tag}) == []
+    assert problems([SECOND, FIRST], [RUBBISH], in_order=lambda tag: tag != FIRST.tag) == []
 
 
 def test_some_record_must_be_named_whenever_the_symbols_came():

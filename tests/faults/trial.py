@@ -12,8 +12,8 @@ from aiokafka.errors import KafkaError
 
 from examples.kafka_cluster import Cluster, eventually
 from tests.faults import checker
-from tests.faults.backend import Backend
 from tests.faults.load import Load
+from tests.support.kafka_backend import Backend
 from tests.support.kafka_stage import Stage, kafka_config, merged
 from tests.support.kafka_workload import SymbolServer
 from tests.support.tools import COMMAND
@@ -144,13 +144,13 @@ class Trial:
         with ThreadPoolExecutor(at_once) as threads:
             list(threads.map(self._inflict, faults))
         self.load.finish(max(records, self.load.acknowledged + 100))
-        return self._judge(faultless=not faults)
+        return self._judge(faults)
 
     def _inflict(self, fault):
         time.sleep(self.random.uniform(0, 2))
         fault(self)
 
-    def _judge(self, faultless):
+    def _judge(self, faults):
         self.wait_for(self._is_caught_up, "the lag to return to zero")
         statuses = [replica.stop() for replica in self.replicas]
         inputs, dead_letters = self._read(self.input, checker.see_input), self._read(self.dead, checker.see_dead_letter)
@@ -163,10 +163,10 @@ class Trial:
             inputs,
             outputs,
             dead_letters,
-            faultless=faultless,
+            may_repeat=any(getattr(fault, "may_repeat", False) for fault in faults),
             may_refuse=self.may_refuse,
             must_be_named=lambda tag: self.load.had_symbols_within(tag, self._max_delay - NOTICE_SECONDS),
-            deferred=deferred,
+            in_order=None if faults else lambda tag: tag not in deferred,
         )
         verdict.deferred, verdict.overflowed = len(deferred), len(overflowed)
         verdict.expect(verdict.records >= self.load.acknowledged, "Kafka itself lost some input")

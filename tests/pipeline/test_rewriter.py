@@ -1,5 +1,6 @@
 """Batches that take long: large enough for a thread, or waiting for symbols."""
 
+import asyncio
 import gc
 from contextlib import asynccontextmanager
 from unittest.mock import Mock
@@ -8,14 +9,19 @@ import pytest
 
 from pipeline import rewriter
 from stages.decode import Batch
+from stages.errors import MalformedBatch
 from symbolizer import resolve
 from tests.support.batches import Builder, frames_of, make_index
 from tests.support.index_fixtures import MAIN
 
 
+def decoded_batches():
+    return sum(type(one) is Batch for one in gc.get_objects())
+
+
 class OnePool:
     def __init__(self, index):
-        self.index, self.is_leased = index, False
+        self.index, self.finder, self.batches_held = index, self, []
 
     def needs_hints(self, executables):
         return []
@@ -24,13 +30,9 @@ class OnePool:
         return False
 
     @asynccontextmanager
-    async def lease_with_nameless(self, executables, max_wait):
-        self.is_leased = True
-        self.batches_held = sum(type(one) is Batch for one in gc.get_objects())
-        try:
-            yield dict.fromkeys(executables, self.index)
-        finally:
-            self.is_leased = False
+    async def lease(self, executables, max_wait, with_nameless=False):
+        self.batches_held.append(decoded_batches())
+        yield dict.fromkeys(executables, self.index)
 
 
 @pytest.fixture
@@ -40,23 +42,28 @@ def large():
     return batch.bytes()
 
 
-async def test_a_backlog_waits_as_bytes(indexes, demo_batches, monkeypatch):
-    monkeypatch.setattr(rewriter, "_MOST_WAITING_BYTES", len(demo_batches[0]) - 1)
+async def test_a_backlog_waits_as_bytes(indexes, demo_batches):
     pool = OnePool(indexes["aa"])
     gc.collect()
-    async with pool.lease_with_nameless([], None):
-        before = pool.batches_held
+    before = decoded_batches()
     await rewriter.Rewriter(pool, max_wait=None).rewrite(demo_batches[0])
-    assert pool.batches_held == before
+    assert pool.batches_held[0] == before
 
 
-@pytest.mark.parametrize("is_large", [False, True], ids=["small and waiting", "large"])
-async def test_a_batch_is_decoded_once(indexes, demo_batches, large, monkeypatch, is_large):
+@pytest.mark.parametrize("is_large", [False, True], ids=["small", "large"])
+async def test_a_batch_that_need_not_wait_is_decoded_once(indexes, demo_batches, large, monkeypatch, is_large):
     monkeypatch.setattr(rewriter, "decode", decode := Mock(wraps=rewriter.decode))
     pool = OnePool(indexes["aa"])
-    pool.has_answers = lambda _: is_large
+    pool.has_answers = lambda _: True
     await rewriter.Rewriter(pool, max_wait=None).rewrite(large if is_large else demo_batches[0])
     assert decode.call_count == 1
+
+
+async def test_a_large_batch_that_fails_lets_the_next_one_in(indexes, large):
+    named = rewriter.Rewriter(OnePool(indexes["aa"]), max_wait=None)
+    with pytest.raises(MalformedBatch):
+        await named.rewrite(large + b"\x0f")
+    assert await asyncio.wait_for(named.rewrite(large), 60) != large
 
 
 async def test_a_large_batch_is_named_like_any_other(indexes, large):

@@ -5,12 +5,17 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from examples.kafka_cluster import eventually
+from aiokafka import AIOKafkaConsumer
+
+from examples.kafka_cluster import eventually, run
 from pipeline.config.load import load_config
 from pipeline.kafka.receiver import KafkaReceiver
+from pipeline.rewriter import Prepared
 from pipeline.run import open_routes, receive
 from pipeline.telemetry.health import Health
 from pipeline.telemetry.holds import Holds
+from pipeline.telemetry.metrics import REGISTRY
+from symbolizer.common.events import wait_for
 from tests.support.kafka_stage import kafka_config, merged
 
 
@@ -20,18 +25,81 @@ def config_from(directory, settings):
     return load_config(path)
 
 
-class Gate:
-    """A rewriter that changes nothing, and keeps back the values in `held`.
+def metric(name, **labels):
+    return REGISTRY.get_sample_value(f"otlp_symbolizer_{name}", labels)
 
-    Each word of a value after the first stands for an executable.
-    """
+
+def values(records):
+    return [record.value for record in records]
+
+
+def receiver(**settings):
+    return {"receivers": {"kafka": settings}}
+
+
+def commit(path, offsets):
+    async def as_an_operator():
+        # An automatic commit on closing would write the offset again, without its note.
+        options = {"group_id": path.input, "enable_auto_commit": False}
+        async with AIOKafkaConsumer(bootstrap_servers=path.kafka.bootstrap, **options) as consumer:
+            consumer.assign(list(offsets))
+            await consumer.commit(offsets)
+
+    run(as_an_operator())
+
+
+class Symbols:
+    """A pool in which the executables in `lacking` are pending."""
+
+    def __init__(self, *lacking):
+        self.lacking, self.finder = set(lacking), self
+
+    def supply(self, *executables):
+        """From the test's thread."""
+        self.lacking.difference_update(executables)
+        self._loop.call_soon_threadsafe(self._wake)
+
+    async def start_deferring(self, max_delay):
+        self._loop, self._changed = asyncio.get_running_loop(), asyncio.Event()
+
+    def pending(self, executables):
+        return [one for one in executables if one in self.lacking]
+
+    async def wait_while_pending(self, executables, seconds):
+        if self.pending(executables):
+            await wait_for(self._changed, seconds)
+        return self.pending(executables)
+
+    def _wake(self):
+        self._changed.set()
+        self._changed.clear()
+
+
+class PlainRewriter:
+    """It changes a value only as `change` does. Each word of a value after the first stands for an executable."""
+
+    async def change(self, message):
+        return message
+
+    async def prepare(self, message, tenant=""):
+        return Prepared(message, tenant, message.split()[1:])
+
+    async def name(self, prepared, at_most):
+        return await self.change(prepared.message)
+
+    async def wait(self, prepared, argument):
+        """Nothing is searched for, reported or cut."""
+
+    hold = cut = wait
+
+
+class Gate(PlainRewriter):
+    """It keeps back the values in `held`."""
 
     def __init__(self, *held):
         self.held, self.seen = set(held), []
 
-    async def rewrite(self, message, admit):
-        if admit:
-            await admit(message.split()[1:])
+    async def change(self, message):
         self.seen.append(message)
         while message in self.held:
             await asyncio.sleep(0.02)
@@ -55,6 +123,10 @@ class Pipeline:
     def stop(self):
         self._stop.set()
         self.ended.result(120)
+
+    def held(self):
+        """How many records wait in the deferred topic."""
+        return len(self.holds._records)
 
     def wait_for(self, condition, what):
         def holds():

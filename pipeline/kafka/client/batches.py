@@ -7,10 +7,9 @@ set it aside. Its writer has no compression level, and does not tell the compres
 import struct
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import google_crc32c
-from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.record.util import decode_varint, encode_varint
 
 from pipeline.delivery.interfaces import Record
@@ -82,6 +81,11 @@ def _append_field(buffer: bytearray, content: bytes | None) -> None:
     buffer += content or b""
 
 
+class BatchFacts(NamedTuple):
+    epoch: int | None = None  # of the leader that wrote it
+    problem: str = ""  # see `Record.problem`
+
+
 class FetchedRecord(NamedTuple):
     offset: int
     timestamp: int
@@ -89,18 +93,10 @@ class FetchedRecord(NamedTuple):
     value: bytes | None
     headers: list[tuple[str, bytes | None]]
     timestamp_type: int = 0
-    checksum: str = ""  # aiokafka passes it on unread, so it carries `Record.problem`
+    checksum: BatchFacts = BatchFacts()  # aiokafka passes this field on unread
 
 
 _NO_ABORT = FetchedRecord(0, 0, b"\0\0\0\1", None, [])  # the key of a marker that commits
-
-
-def leader_epoch(batches: bytes) -> int | None:
-    """The epoch of the leader that wrote the first of these batches."""
-    if len(batches) < _FRAME.size:
-        return None
-    _, _, epoch, version, _ = _FRAME.unpack_from(batches)
-    return epoch if version >= _VERSION and epoch >= 0 else None
 
 
 class FetchedBatch:
@@ -108,7 +104,11 @@ class FetchedBatch:
 
     def __init__(self, data: memoryview, max_bytes: int) -> None:
         self._data, self._max_bytes = data, max_bytes
-        self.base_offset, _, _, _, checksum = _FRAME.unpack_from(data)
+        self._is_too_old = data[_VERSION_AT] < _VERSION
+        if self._is_too_old:  # only its offset is in the same place, and is that of its last record
+            data = memoryview(bytes(data[:8]).ljust(HEADER_BYTES, b"\0"))
+        self.base_offset, _, epoch, _, checksum = _FRAME.unpack_from(data)
+        self._facts = BatchFacts(None if epoch < 0 or self._is_too_old else epoch)
         attributes, last_delta, self._time, _, self.producer_id, _, _, self._count = _HEADER.unpack_from(
             data, _FRAME.size
         )
@@ -129,7 +129,7 @@ class FetchedBatch:
         return marker if marker and len(marker.key or b"") >= len(_NO_ABORT.key or b"") else _NO_ABORT
 
     def __iter__(self) -> Iterator[FetchedRecord]:
-        problem = "fails its checksum"
+        problem = "is in the format from before Kafka 0.11" if self._is_too_old else "fails its checksum"
         try:
             if self._intact:
                 body = self._data[HEADER_BYTES:]
@@ -141,8 +141,8 @@ class FetchedBatch:
             problem = f"cannot be decompressed: {error}"
         except (ValueError, IndexError):
             problem = "is damaged"
-        problem = f"its Kafka record batch {problem}; the value is that whole batch"
-        return iter([FetchedRecord(self.next_offset - 1, self._time, None, bytes(self._data), [], checksum=problem)])
+        facts = self._facts._replace(problem=f"its Kafka record batch {problem}; the value is that whole batch")
+        return iter([FetchedRecord(self.next_offset - 1, self._time, None, bytes(self._data), [], checksum=facts)])
 
     def _record(self, reader: "_Reader") -> FetchedRecord:
         reader.number()  # the length
@@ -152,7 +152,7 @@ class FetchedBatch:
         headers = [
             ((reader.field() or b"").decode(errors="surrogateescape"), reader.field()) for _ in range(reader.number())
         ]
-        return FetchedRecord(offset, timestamp, key, value, headers)
+        return FetchedRecord(offset, timestamp, key, value, headers, checksum=self._facts)
 
 
 class _Reader:
@@ -188,12 +188,14 @@ class FetchedBatches:
     def has_next(self) -> bool:
         return len(self._rest) > _VERSION_AT and self._next_size() <= len(self._rest)
 
-    def next_batch(self) -> Any:
+    def next_batch(self) -> FetchedBatch:
         size = self._next_size()
         data, self._rest = self._rest[:size], self._rest[size:]
-        if data[_VERSION_AT] < _VERSION:  # written before Kafka 0.11
-            return MemoryRecords(bytes(data)).next_batch()
         return FetchedBatch(data, self._max_bytes)
+
+    def __iter__(self) -> Iterator[FetchedBatch]:
+        while self.has_next():
+            yield self.next_batch()
 
     def _next_size(self) -> int:
         return _LENGTH_END + int.from_bytes(self._rest[_LENGTH_END - 4 : _LENGTH_END])

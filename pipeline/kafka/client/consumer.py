@@ -18,8 +18,8 @@ from aiokafka.protocol.offset import OffsetRequest
 from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.config.limits import LimitsConfig
 from pipeline.delivery.interfaces import Origin, Record
-from pipeline.kafka.client.batches import FetchedBatches, leader_epoch
-from pipeline.kafka.client.cluster import RETRY_SECONDS, Cluster, describe, describe_code, milliseconds
+from pipeline.kafka.client.batches import FetchedBatches
+from pipeline.kafka.client.cluster import Cluster, describe, describe_code, milliseconds
 from pipeline.kafka.client.log_requests import EpochEndRequest, TopicFacts, TopicsRequest, existing_topics
 from pipeline.kafka.client.patches import READ_BATCHES
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 _STOP_SECONDS = 3.0
 _BACKOFF_SECONDS = 0.25
 _TOPICS_FRESH_SECONDS, _TOPICS_TIMEOUT_SECONDS, _TOPICS_STALE_SECONDS = 2.0, 5.0, 15.0
-_READ_AGAIN_CONNECTION = 3
+_READ_AGAIN_CONNECTION, _READ_AGAIN_BYTES = 3, 256 << 10
 _SIDE_CONNECTION = 2  # beside aiokafka's two to each broker, on which a request would queue behind a fetch or a join
 
 
@@ -37,6 +37,13 @@ class TopicGone(KafkaError):  # type: ignore[misc]
 
     def __init__(self, topic: str, *, made_again: bool = False) -> None:
         self.why = f"{topic} was deleted and made again" if made_again else f"{topic} no longer exists"
+
+
+class Polled(NamedTuple):
+    partition: TopicPartition
+    offset: int
+    epoch: int | None  # of the leader that wrote it
+    record: Record
 
 
 class ReadError(NamedTuple):
@@ -64,10 +71,8 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
             **options,
         )
         self.topics: dict[str, TopicFacts] = {}
-        self.epochs: dict[TopicPartition, int] = {}  # of the leader that wrote the records last fetched
         self.read_errors: dict[TopicPartition, ReadError] = {}
         self._topics_checked_at = -math.inf
-        self._rest_of_batch: dict[Origin, Record] = {}
         # The fetcher tells nobody of most error codes, and asks again at once. So we see each answer before it does.
         self._send, self._client.send = self._client.send, self._send_and_inspect
 
@@ -145,10 +150,8 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         has_errors = any(code for _, code, _ in answers)
         if has_errors or self._topics_age > _TOPICS_FRESH_SECONDS:
             await self._confirm_topics(node)  # the answer may be about a new topic of the same name
-        for partition, code, batches in answers:
+        for partition, code, _ in answers:
             self._note_error(partition, code)
-            if (epoch := leader_epoch(batches)) is not None:
-                self.epochs[partition] = epoch
         if has_errors:
             self._client.force_metadata_update()  # a broker with a failed disk hands its partitions on
             if not any(batches for _, _, batches in answers):
@@ -159,50 +162,42 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         if code and code != errors.OffsetOutOfRangeError.errno:  # which a poll raises
             self.read_errors[partition] = ReadError(describe_code(code), earlier.since if earlier else time.monotonic())
 
-    async def next_record(self, timeout_ms: int) -> Record | None:
+    async def next_record(self, timeout_ms: int) -> Polled | None:
         """One at a time: an error in a poll for several drops those already collected, yet counts them as read."""
-        for [fetched] in (await self.getmany(timeout_ms=timeout_ms, max_records=1)).values():
-            return self._as_record(fetched, Origin(fetched.topic, fetched.partition, fetched.offset))
+        for partition, [fetched] in (await self.getmany(timeout_ms=timeout_ms, max_records=1)).items():
+            return Polled(partition, fetched.offset, fetched.checksum.epoch, self.as_record(partition, fetched))
         self.check_alive()
         return None
 
-    async def read_again(self, origin: Origin) -> Record | None:
-        """A record that was handed out before, or None if Kafka no longer has it. It waits out an outage."""
-        if record := self._rest_of_batch.pop(origin, None):
-            return record
-        while True:
-            try:
-                self._rest_of_batch = await self._read_batch_at(origin)
-                return self._rest_of_batch.pop(origin, None)
-            except errors.OffsetOutOfRangeError:
-                return None
-            except (KafkaError, KeyError) as error:  # KeyError: a connection closed
-                log.warning(
-                    "Cannot read a waiting record of %s again (%s). Trying again.", origin.topic, describe(error)
-                )
-                self._client.force_metadata_update()
-                await asyncio.sleep(RETRY_SECONDS)
-
-    async def _read_batch_at(self, origin: Origin) -> dict[Origin, Record]:
-        topic, number, offset = origin
-        if not self.has_leader(partition := TopicPartition(topic, number)):
-            raise errors.LeaderNotAvailableError
-        # With no wait, and room for one byte, the broker sends just the batch that holds the offset.
-        request = FetchRequest(0, 0, 1, fetcher.READ_UNCOMMITTED, [(topic, [(number, offset, 1)])], rack_id="")
-        leader = self._client.cluster.leader_for_partition(partition)
-        response = await self._send(leader, request, group=_READ_AGAIN_CONNECTION)
-        if code := getattr(response, "error_code", 0):
-            raise errors.for_code(code)
-        [(_, [(_, code, *_, data)])] = response.topics
-        if code:
-            raise errors.for_code(code)
+    async def fetch_at(self, partition: TopicPartition, offset: int) -> FetchedBatches:
+        """From the batch that holds `offset` on. It does not move the position. Raises `KafkaError`."""
+        asked = [(partition.topic, [(partition.partition, offset, _READ_AGAIN_BYTES)])]
+        request = FetchRequest(0, 0, _READ_AGAIN_BYTES, fetcher.READ_UNCOMMITTED, asked, rack_id="")
+        *_, data = await self._ask_leader(partition, request, _READ_AGAIN_CONNECTION, code_at=1)
         if not (batches := self._read_batches(data)).has_next():
             raise errors.ReplicaNotAvailableError  # a new leader does not show the record yet
-        found = {origin._replace(offset=fetched.offset): fetched for fetched in batches.next_batch()}
-        return {place: self._as_record(fetched, place) for place, fetched in found.items() if place.offset >= offset}
+        return batches
 
-    def _as_record(self, fetched: Any, origin: Origin) -> Record:
-        problem = fetched.checksum if isinstance(fetched.checksum, str) else ""
+    async def end_of_epoch(self, partition: TopicPartition, epoch: int) -> int:
+        """Where the log parts from the one that had records of this epoch, or -1 if the leader cannot tell."""
+        *_, offset = await self._ask_leader(partition, EpochEndRequest(partition, epoch), _SIDE_CONNECTION, code_at=0)
+        return int(offset)
+
+    async def _ask_leader(self, partition: TopicPartition, request: Any, connection: int, code_at: int) -> Any:
+        """The fields of the answer about the partition, of which the one at `code_at` is the error code."""
+        try:
+            if not self.has_leader(partition):
+                raise errors.LeaderNotAvailableError
+            response = await self._send(self._client.cluster.leader_for_partition(partition), request, group=connection)
+            if code := getattr(response, "error_code", 0) or response.topics[0][1][0][code_at]:
+                raise errors.for_code(code)
+        except KafkaError:
+            self._client.force_metadata_update()
+            raise
+        return response.topics[0][1][0]
+
+    def as_record(self, partition: TopicPartition, fetched: Any) -> Record:
+        origin, problem = Origin(partition.topic, partition.partition, fetched.offset), fetched.checksum.problem
         return Record(fetched.value, fetched.key, tuple(fetched.headers), origin, self._encoding, problem=problem)
 
     def check_alive(self) -> None:
@@ -223,15 +218,6 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     async def group_offsets(self, partitions: Collection[TopicPartition]) -> dict[TopicPartition, OffsetAndMetadata]:
         """`committed` takes one partition at a time, and drops the commit's note."""
         return dict(await self._coordinator.fetch_committed_offsets(partitions))
-
-    async def end_of_epoch(self, partition: TopicPartition) -> int:
-        """Where the log parts from the one that we last fetched from, or -1 if the leader cannot tell."""
-        request = EpochEndRequest(partition, self.epochs[partition])
-        response = await self._send(self._client.cluster.leader_for_partition(partition), request)
-        [(_, [(code, _, _, offset)])] = response.topics
-        if code:
-            raise errors.for_code(code)
-        return int(offset)
 
     async def find_partitions(self, topic: str) -> set[int]:
         """`partitions_for_topic` knows only the topics that are being read."""

@@ -1,8 +1,10 @@
 """What the receiver does with a request, whichever transport brought it."""
 
 import asyncio
+import hashlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from pipeline.config.otlp import GrpcListenerConfig, HttpListenerConfig
@@ -20,6 +22,8 @@ from stages.otlp.checks import check_entries, check_samples
 from symbolizer.common.threads import FILES, compute, in_thread
 
 log = logging.getLogger(__name__)
+
+_REPEAT_SECONDS = 300.0  # for which a Collector repeats a request by default
 
 
 @dataclass
@@ -52,6 +56,7 @@ class Intake:
         self.header_names = config.exporter.include_metadata_keys if config.exporter else []
         self.failure: asyncio.Future[Failure] = asyncio.get_running_loop().create_future()
         self._claims: dict[_Claim, None] = {}  # oldest first
+        self._orphans: dict[bytes, asyncio.Task[Ack]] = {}  # deliveries whose sender has gone, by request
         self._held_bytes = 0
         self._is_open = True
         self._one_at_a_time = asyncio.Lock()  # what a body expands to is known only afterwards
@@ -60,25 +65,60 @@ class Intake:
         """Returns once the output is acknowledged. Raises `Rejection`."""
         if not self._is_open:
             raise Rejection(Answer.UNAVAILABLE, "the stage is shutting down")
-        claim = _Claim(asyncio.timeout(self._timeout))
-        self._claims[claim] = None
         try:
-            async with claim.deadline:
+            async with self._claiming(self._timeout) as claim:
                 message = await self._read(request, claim, limit)
-                return await self._deliver(Record(message, headers=headers)) if message else Ack()
+                return await self._deliver_once(Record(message, headers=headers)) if message else Ack()
         except TimeoutError:
             raise Rejection(Answer.UNAVAILABLE, "the output was not acknowledged in time") from None
         except Refused as refusal:
             answer = Answer.TOO_LARGE if isinstance(refusal, TooLarge) else Answer.MALFORMED
             raise Rejection(answer, str(refusal)) from None
+        except Failure:
+            raise Rejection(Answer.UNAVAILABLE, "the stage is shutting down") from None
+
+    @asynccontextmanager
+    async def _claiming(self, seconds: float) -> AsyncIterator[_Claim]:
+        claim = _Claim(asyncio.timeout(seconds))
+        self._claims[claim] = None
+        try:
+            async with claim.deadline:
+                yield claim
         except Failure as failure:
             if not self.failure.done():
                 self.failure.set_result(failure)
-            raise Rejection(Answer.UNAVAILABLE, "the stage is shutting down") from None
+            raise
         finally:
             self._resize(claim, 0)
             del self._claims[claim]
             claim.done.set()
+
+    async def _deliver_once(self, record: Record) -> Ack:
+        """If the sender goes away once a part has left, the rest still follows, and its repeat gets that outcome."""
+        orphan = self._orphans.pop(_digest(record), None) if self._orphans else None
+        delivery = orphan or asyncio.ensure_future(self._deliver(record))
+        try:
+            return await asyncio.shield(delivery)
+        except asyncio.CancelledError:
+            if self._is_open and (orphan or record.tracker.has_partly_left):
+                self._keep(_digest(record), orphan or asyncio.create_task(self._finish_alone(record, delivery)))
+            else:
+                delivery.cancel()
+            raise
+
+    async def _finish_alone(self, record: Record, delivery: Awaitable[Ack]) -> Ack:
+        async with self._claiming(_REPEAT_SECONDS) as claim:
+            self._resize(claim, len(record.value or b""), is_granted=True)
+            return await delivery
+
+    def _keep(self, digest: bytes, orphan: asyncio.Task[Ack]) -> None:
+        def forget() -> None:
+            if self._orphans.get(digest) is orphan:
+                del self._orphans[digest]
+
+        self._orphans[digest] = orphan
+        orphan.add_done_callback(lambda _: orphan.cancelled() or orphan.exception())  # nobody may ever ask for it
+        asyncio.get_running_loop().call_later(_REPEAT_SECONDS, forget)
 
     async def drain(self) -> None:
         """Takes no more. Requests that outlast `limits.drain_timeout` are told to try again."""
@@ -102,10 +142,11 @@ class Intake:
             self._resize(claim, len(message))
         return message
 
-    def _resize(self, claim: _Claim, size: int) -> None:
+    def _resize(self, claim: _Claim, size: int, *, is_granted: bool = False) -> None:
         """The oldest request may always grow, so that one larger than the whole budget still gets through."""
         held = self._held_bytes + size - claim.size
-        if size > claim.size and held > self.limits.max_in_flight_bytes and claim is not next(iter(self._claims)):
+        is_granted = is_granted or size <= claim.size or claim is next(iter(self._claims))
+        if held > self.limits.max_in_flight_bytes and not is_granted:
             raise Rejection(Answer.UNAVAILABLE, "the stage is overloaded: limits.max_in_flight_bytes is reached")
         metrics.IN_FLIGHT_BYTES.inc(size - claim.size)
         self._held_bytes, claim.size = held, size
@@ -141,6 +182,10 @@ class Listener:
 def note_rejection(rejection: Rejection) -> None:
     metrics.REFUSED_REQUESTS.labels(rejection.answer.name.lower()).inc()
     log.warning("Refused an OTLP request: %s", rejection)
+
+
+def _digest(record: Record) -> bytes:
+    return hashlib.sha256(record.value or b"").digest() + hashlib.sha256(repr(record.headers).encode()).digest()
 
 
 def _open(body: bytes, request: Request, limit: int, limits: Limits) -> bytes:

@@ -18,12 +18,12 @@ from pipeline.telemetry.metrics import REGISTRY
 from pipeline.terminal import Failure
 from stages.errors import MalformedBatch
 from tests.support.batches import field_header
-from tests.support.kafka_pipeline import config_from
+from tests.support.kafka_pipeline import PlainRewriter, config_from
 from tests.support.kafka_stage import header
 
 
-class Picky:
-    async def rewrite(self, message, admit=None):
+class Picky(PlainRewriter):
+    async def change(self, message):
         if message.startswith(b"bad"):
             raise MalformedBatch("it is bad")
         if message == b"crash":

@@ -17,27 +17,10 @@ from pipeline.telemetry.health import Health
 from pipeline.telemetry.metrics import REGISTRY
 from tests.pipeline.otlp.peers import BACKENDS, SENDERS
 from tests.support.batches import Builder
-from tests.support.kafka_pipeline import Gate
+from tests.support.kafka_pipeline import Gate, Symbols, values
+from tests.support.kafka_samples import host_batch, marks
 from tests.support.kafka_stage import Stage, header
 from tests.support.naming import build_id, functions_of, names_of
-
-
-class Symbols:
-    """A pool in which the executables in `lacking` are pending."""
-
-    def __init__(self, *lacking):
-        self.lacking = set(lacking)
-
-    def pending(self, executables, max_delay):
-        return [one for one in executables if one in self.lacking]
-
-    def has_answers(self, executables):
-        return True
-
-    async def wait_while_pending(self, executables, max_delay, seconds):
-        end = time.monotonic() + seconds
-        while self.pending(executables, max_delay) and time.monotonic() < end:
-            await asyncio.sleep(0.05)
 
 
 @pytest.fixture
@@ -49,14 +32,6 @@ def path(topics, new_topic):
 
 def deferring(path, symbols, max_delay="1h", **changes):
     return path.pipeline(pool=symbols, defer={"kafka": {"topic": path.deferred}, "max_delay": max_delay}, **changes)
-
-
-def values(records):
-    return [record.value for record in records]
-
-
-def waiting(pipeline):
-    return len(pipeline.holds._records)
 
 
 def released(reason):
@@ -74,13 +49,13 @@ def test_a_record_waits_across_a_restart_and_leaves_as_it_came(path):
     with deferring(
         path, symbols, limits={"drain_timeout": "10m", "stuck_timeout": "1ms"}, symbolizer={"max_wait": "0"}
     ) as pipeline:
-        pipeline.wait_for(lambda: waiting(pipeline) == 1 and path.committed() == 3, "the record to wait")
+        pipeline.wait_for(lambda: pipeline.held() == 1 and path.committed() == 3, "the record to wait")
         assert not pipeline.health.why_stuck()
         pipeline.stop()  # which would time out if the drain waited for it
     assert values(path.outputs()) == [b"first", b"third"]
     with deferring(path, symbols) as pipeline:
-        pipeline.wait_for(lambda: waiting(pipeline) == 1, "the record to be read again")
-        symbols.lacking.clear()
+        pipeline.wait_for(lambda: pipeline.held() == 1, "the record to be read again")
+        symbols.supply(*symbols.lacking)
         pipeline.wait_for(lambda: path.committed() == 4, "a commit in the deferred topic")
     [late] = path.outputs()[2:]
     assert (late.value, late.key) == (b"late app", b"k")
@@ -111,10 +86,10 @@ def test_a_backlog_beyond_the_budget_holds_up_neither_the_input_nor_later_symbol
     path.produce([*(b"%d-%b never" % (n, b"x" * 50_000) for n in range(30)), b"behind app", b"plain"])
     symbols = Symbols(b"never", b"app")
     with deferring(path, symbols, limits={"max_in_flight_bytes": 300_000}) as pipeline:
-        pipeline.wait_for(lambda: waiting(pipeline) == 31, "all of them to wait")
-        symbols.lacking.remove(b"app")
+        pipeline.wait_for(lambda: pipeline.held() == 31, "all of them to wait")
+        symbols.supply(b"app")
         assert values(path.outputs(2)) == [b"plain", b"behind app"]
-        symbols.lacking.clear()
+        symbols.supply(*symbols.lacking)
         pipeline.wait_for(lambda: path.committed() == 63, "both topics to be finished")
     assert len(set(values(path.outputs()))) == len(path.outputs()) == 32
 
@@ -130,7 +105,7 @@ def test_a_record_that_the_deferred_topic_refuses_is_delivered_in_order(path, ne
 
 def test_json_is_deferred_as_it_came_and_a_group_of_its_own_reads_it(path):
     class Everything(Symbols):
-        def pending(self, executables, max_delay):
+        def pending(self, executables):
             return list(self.lacking)
 
     value = json.dumps({"dictionary": {"stringTable": ["", "word"]}}).encode()
@@ -138,8 +113,8 @@ def test_json_is_deferred_as_it_came_and_a_group_of_its_own_reads_it(path):
     symbols, defer = Everything(b"app"), {"kafka": {"topic": path.deferred, "group_id": str(uuid.uuid4())}}
     json_input = {"kafka": {"profiles": {"encoding": "otlp_json"}}}
     with path.pipeline(pool=symbols, defer=defer, receivers=json_input) as pipeline:
-        pipeline.wait_for(lambda: waiting(pipeline) == 1, "the record to wait")
-        symbols.lacking.clear()
+        pipeline.wait_for(lambda: pipeline.held() == 1, "the record to wait")
+        symbols.supply(*symbols.lacking)
         assert values(path.outputs(1)) == [b"\x12\x08\x2a\x00\x2a\x04word"]
     assert values(path.kafka.read(path.deferred)) == [value]
 
@@ -175,6 +150,34 @@ def test_symbols_supplied_after_an_otlp_request_still_name_it(path, tmp_path, de
     [output] = path.outputs()
     assert names_of(output.value) == [["main"]]
     assert (output.headers, path.committed()) == ((), 1)
+
+
+def test_only_the_resource_that_runs_a_late_program_waits(path, tmp_path, demo_symbols):
+    router, builder = demo_symbols / "router.debug", Builder(host_batch({1: [], 2: []}))
+    start, _ = functions_of(router)["main"]
+    builder.process([builder.location(builder.mapping(gnu=build_id(router)), start)], {})
+    (symbols := tmp_path / "symbols").mkdir()
+    sources = {"sources": [{"directory": {"path": symbols}}]}
+    path.produce([builder.bytes()])
+    with Stage(
+        tmp_path / "stage", path.settings(symbolizer=sources, defer={"kafka": {"topic": path.deferred}})
+    ) as stage:
+        [stored] = path.kafka.read(path.deferred, 1)
+        [early] = path.outputs()
+        shutil.copy(router, symbols)
+        late = path.outputs(2)[1]
+        assert stage.stop() == 0
+    assert (marks(early.value), marks(stored.value), names_of(late.value)) == ([1, 2], [0], [["main"]])
+    assert header(early, "part").startswith("1/2@")
+    assert header(late, "part") == "2" + header(early, "part")[1:]
+    assert header(late, "source.offset") == header(early, "source.offset") == "0"
+
+
+def test_the_sticky_assignor_is_refused_beside_a_waiting_topic():
+    ends = {"receivers": {"kafka": {"group_rebalance_strategies": ["range", "sticky"]}}, "exporters": {"kafka": {}}}
+    for section in ("defer", "overflow"):
+        [(_, why)] = Config(**ends, symbolizer={"sources": []}, **{section: {"kafka": {}}}).why_it_cannot_run()
+        assert "sticky" in why
 
 
 async def test_publishing_needs_neither_topic():

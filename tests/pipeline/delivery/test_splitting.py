@@ -6,17 +6,18 @@ from collections import Counter
 import pytest
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
+from tests.support.kafka_pipeline import PlainRewriter
 from tests.support.kafka_samples import function_names, samples
 from tests.support.kafka_stage import header
 
 
-class Namer:
+class Namer(PlainRewriter):
     """Gives each location a caller. The name of one, `giant`, fits in no record."""
 
     def __init__(self, giant=None):
         self._giant = giant
 
-    async def rewrite(self, message, admit=None):
+    async def change(self, message):
         batch = ProfilesData.FromString(message)
         tables = batch.dictionary
         for index, location in enumerate(tables.location_table):
@@ -65,10 +66,18 @@ def test_parts_are_named_numbered_in_order_and_hold_each_sample_once(topics, dem
 def test_a_limit_that_only_the_broker_knows_splits_too(topics, demo_batches):
     path = topics(output={"max.message.bytes": 24_000, "compression.type": "uncompressed"})
     parts = deliver(path, [demo_batches[4]], Namer(), compression_params={"level": 19})
-    numbers = [header(part, "part").split("/") for part in parts]
-    assert [int(number) for number, _ in numbers] == list(range(1, len(parts) + 1))
-    assert int(numbers[-1][1]) == len(parts)
+    shares = [tuple(map(int, header(part, "part").split("/"))) for part in parts]
+    assert [(number - 1) / total for number, total in shares] + [1] == [0] + [
+        number / total for number, total in shares
+    ]
     assert all_samples(parts) == samples(demo_batches[4])
+
+
+def test_a_batch_that_compresses_well_is_still_split_for_the_next_hop(topics, demo_batches):
+    path = topics()
+    path.produce([demo_batches[4]])
+    with path.pipeline(exporters={"kafka": {"max_request_bytes": len(demo_batches[4]) - 1}}):
+        assert all_samples(path.outputs(2)) == samples(demo_batches[4])
 
 
 def test_only_the_sample_that_is_too_large_with_its_names_goes_without(topics, demo_batches):

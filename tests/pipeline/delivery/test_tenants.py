@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from contextlib import asynccontextmanager
 
 import grpc
@@ -131,6 +132,13 @@ async def test_a_secret_that_tells_tenants_apart_is_never_shown(key, caplog):
         await until(lambda: backend.holds.paused)
     assert f"{key}=sha256:" in caplog.text
     assert "hunter22" not in caplog.text + repr(backend.holds.paused)
+
+
+def test_a_paused_tenant_whose_sender_gave_up_is_no_longer_listed():
+    holds = Holds()
+    holds.pause("gone", "HTTP 429", time.time() - 61)
+    holds.pause("retried", "HTTP 429", time.time() - 30)
+    assert list(holds.paused) == ["retried"]
 
 
 def test_idle_tenants_are_forgotten_and_busy_ones_are_not(monkeypatch):

@@ -12,24 +12,24 @@ def test_stalled_partitions_leave_room_for_another_and_the_total_is_bounded(reco
     budget = Budget(1000)
     budget.share_among(range(5))
     for partition, size in records:
-        if budget.has_room_for(partition):
+        if budget.has_bytes_for(partition):
             budget.add(partition, size, size)
     assert budget.received < 1000 + 50
-    assert budget.has_room_for(4)
+    assert budget.has_bytes_for(4)
 
 
 def test_named_bytes_fill_their_own_partition_only():
     budget = Budget(1000)
     budget.share_among("ab")
     budget.add("a", 2000, 400)
-    assert (budget.has_room_for("a"), budget.has_room_for("b")) == (False, True)
+    assert (budget.has_bytes_for("a"), budget.has_bytes_for("b")) == (False, True)
 
 
 def test_too_many_waiting_records_stop_new_ones_but_not_themselves():
     budget = Budget(1000)
     budget.share_among("ab")
     budget.waiting["a"] = MOST_WAITING_RECORDS
-    assert (budget.has_room_for("a"), budget.has_bytes_for("a"), budget.has_room_for("b")) == (False, True, True)
+    assert (budget.is_crowded("a"), budget.has_bytes_for("a"), budget.is_crowded("b")) == (True, True, False)
 
 
 def test_a_stalled_partition_does_not_stop_another(topics):

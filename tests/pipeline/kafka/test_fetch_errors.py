@@ -11,8 +11,8 @@ from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.kafka import history
 from pipeline.kafka.client.consumer import Consumer
 from pipeline.terminal import Failure
-from tests.pipeline.kafka.test_receiver import metric, receiver, values
 from tests.support.kafka_fetch_proxy import FetchProxy, partition_fails, request_fails
+from tests.support.kafka_pipeline import metric, receiver, values
 
 
 @pytest.fixture

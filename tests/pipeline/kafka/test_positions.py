@@ -4,19 +4,18 @@ import signal
 from contextlib import ExitStack
 
 import pytest
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.admin import NewPartitions
 from aiokafka.protocol.metadata import MetadataRequest_v4
 
-from examples.kafka_cluster import Cluster, eventually, run
+from examples.kafka_cluster import Cluster, eventually
 from pipeline.config.kafka import KafkaReceiverConfig
 from pipeline.kafka.client import cluster
 from pipeline.kafka.client.log_requests import TopicsRequest
 from pipeline.kafka.history import read_history
 from pipeline.terminal import Failure
-from tests.pipeline.kafka.test_receiver import metric, receiver, values
 from tests.support.kafka_fixtures import need_kafka
-from tests.support.kafka_pipeline import Gate, Topics
+from tests.support.kafka_pipeline import Gate, Topics, commit, metric, receiver, values
 from tests.support.kafka_stage import Stage
 
 LATEST = receiver(initial_offset="latest")
@@ -43,17 +42,6 @@ def make_again(path, records):
 
 def group_offsets(path):
     return path.kafka.ask(lambda admin: admin.list_consumer_group_offsets(path.input))
-
-
-def commit(path, offsets):
-    async def as_an_operator():
-        # An automatic commit on closing would write the offset again, without its note.
-        options = {"group_id": path.input, "enable_auto_commit": False}
-        async with AIOKafkaConsumer(bootstrap_servers=path.kafka.bootstrap, **options) as consumer:
-            consumer.assign(list(offsets))
-            await consumer.commit(offsets)
-
-    run(as_an_operator())
 
 
 def test_a_topic_made_again_while_the_stage_is_stopped_is_read_from_its_start(topics, tmp_path):
@@ -159,7 +147,8 @@ def own_path(own_kafka, tmp_path):
     return Topics(own_kafka, lambda *_: own_kafka.create_topic(next(names)), tmp_path)
 
 
-def test_a_log_that_lost_its_end_is_read_from_where_it_was_cut(own_kafka, own_path):
+@pytest.mark.parametrize("written_since", [2, 9])
+def test_a_log_that_lost_its_end_is_read_from_where_it_was_cut(own_kafka, own_path, written_since):
     path = own_path
     path.produce(numbered(b"kept", 3))
     [segment] = (own_kafka.brokers[0].directory / "data" / f"{path.input}-0").glob("*.log")
@@ -170,10 +159,10 @@ def test_a_log_that_lost_its_end_is_read_from_where_it_was_cut(own_kafka, own_pa
     own_kafka.stop()
     segment.write_bytes(flushed)  # as a power cut leaves it
     own_kafka.start()
-    path.produce(numbered(b"new", 2))
+    path.produce(numbered(b"new", written_since))
     with path.pipeline() as pipeline:
-        pipeline.wait_for(lambda: path.committed() == 5, "the end of the new log")
-    assert values(path.outputs())[8:] == numbered(b"new", 2)
+        pipeline.wait_for(lambda: path.committed() == 3 + written_since, "the end of the new log")
+    assert values(path.outputs())[8:] == numbered(b"new", written_since)
 
 
 async def test_reading_never_creates_a_topic(own_kafka, own_path, monkeypatch):

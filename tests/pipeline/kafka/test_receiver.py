@@ -12,21 +12,8 @@ from aiokafka.errors import GroupLoadInProgressError
 from examples.kafka_cluster import run
 from pipeline.kafka import watchdog
 from pipeline.kafka.client.consumer import Consumer, ignore_abandoned_requests
-from pipeline.telemetry.metrics import REGISTRY
 from pipeline.terminal import Failure
-from tests.support.kafka_pipeline import Gate
-
-
-def metric(name, **labels):
-    return REGISTRY.get_sample_value(f"otlp_symbolizer_{name}", labels)
-
-
-def values(records):
-    return [record.value for record in records]
-
-
-def receiver(**settings):
-    return {"receivers": {"kafka": settings}}
+from tests.support.kafka_pipeline import Gate, metric, receiver, values
 
 
 def test_a_slow_record_holds_back_its_partitions_output_and_commit_and_no_other(topics):

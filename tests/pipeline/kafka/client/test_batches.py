@@ -7,6 +7,7 @@ import pytest
 from aiokafka import TopicPartition
 from aiokafka.consumer.fetcher import READ_COMMITTED, PartitionRecords
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 from hypothesis import given
 from hypothesis import strategies as st
@@ -78,7 +79,7 @@ def test_a_batch_that_expands_too_far_is_refused_without_expanding_it(name):
     [record] = read(data, max_bytes=1 << 20)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert "limits.max_decompressed_bytes" in record.checksum
+    assert "limits.max_decompressed_bytes" in record.checksum.problem
     assert record.value == data
     assert peak < 8 << 20
     assert read(data, max_bytes=41 << 20)[0].value == bytes(40 << 20)
@@ -89,8 +90,18 @@ def test_a_bad_checksum_costs_only_its_own_batch():
     damaged[24] ^= 0x40  # in the last offset delta, which would now skip four million records
     assert FetchedBatches(bytes(damaged), 1000).next_batch().next_offset == 1
     first, second = read(bytes(damaged) + ours([Record(b"second")]))
-    assert "checksum" in first.checksum
+    assert "checksum" in first.checksum.problem
     assert second.value == b"second"
+
+
+@pytest.mark.parametrize(("version", "codec"), [(0, "none"), (1, "none"), (1, "gzip")])
+def test_a_batch_from_before_kafka_0_11_is_refused_by_name(version, codec):
+    builder = LegacyRecordBatchBuilder(version, CODECS.index(codec), 1 << 24)
+    builder.append(0, 1000, None, bytes(5000) if codec == "gzip" else b"")
+    old = (7).to_bytes(8) + bytes(builder.build())[8:]
+    refused, following = read(old + ours([Record(b"following")]), max_bytes=1000)
+    assert "before Kafka 0.11" in refused.checksum.problem
+    assert (refused.offset, refused.value, following.value) == (7, old, b"following")
 
 
 def test_part_of_a_batch_at_the_end_of_a_fetch_is_left_for_the_next():
@@ -103,7 +114,7 @@ def test_part_of_a_batch_at_the_end_of_a_fetch_is_left_for_the_next():
 @given(st.binary(), st.integers(0, 7), st.integers(1, 3))
 def test_rubbish_under_a_good_checksum_never_raises(body, codec, count):
     fetched = read(Payload(body, codec, count).stamped(7, 0, 0))
-    assert len(fetched) == count or "whole batch" in fetched[0].checksum
+    assert len(fetched) == count or "whole batch" in fetched[0].checksum.problem
 
 
 @pytest.mark.parametrize(("body", "count"), [(b"", 0), (b"rubbish", 1)])
