@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
@@ -156,13 +156,11 @@ def _verdict(problems: Mapping[str, str], *notes: str) -> web.Response:
 
 @asynccontextmanager
 async def serve(
-    config: TelemetryConfig, health: Health, counts: Any, pool: Pool, holds: Holds | None = None
+    config: TelemetryConfig, health: Health, counts: FrameCounts, pool: Pool, holds: Holds | None = None
 ) -> AsyncIterator[None]:
     if not config.endpoint:
         yield
         return
-    if not isinstance(counts, FrameCounts):  # until run.py passes them itself
-        counts = getattr(counts.__self__, "frame_counts", None) or counts.__self__._frame_counts
     routes = _Routes(health, counts, pool, holds or Holds())
     application = web.Application(middlewares=[_refuse_bad_queries])
     application.router.add_get("/", routes.index)

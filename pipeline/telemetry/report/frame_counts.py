@@ -103,9 +103,6 @@ class FrameCounts:
         self._unsupported.last_seen = time.time()
         UNSUPPORTED_BATCHES.inc()
 
-    def introduce(self, batch: Batch) -> None:
-        self.hold(batch, ())
-
     def hold(self, batch: Batch, pending: Collection[ExecutableId], tenant: str = "") -> None:
         """For a batch that must wait, so that the reports can say which executables and services hold it."""
         examples = self._examples_of_new(batch)

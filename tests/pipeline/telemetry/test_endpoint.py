@@ -41,7 +41,7 @@ async def endpoint(symbols, port=None):
                 is_json = response.content_type == "application/json"
                 return response.status, await (response.json() if is_json else response.text())
 
-        async with serve(TelemetryConfig(endpoint=address), health, rewriter.report, pool, holds):
+        async with serve(TelemetryConfig(endpoint=address), health, rewriter.frame_counts, pool, holds):
             yield SimpleNamespace(get=get, health=health, holds=holds, rewrite=rewriter.rewrite)
 
 
