@@ -32,6 +32,7 @@ _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bzip2": bz2.BZ2Decompressor,
     "lz4": lz4.frame.LZ4FrameDecompressor,
 }
+_DAMAGE: tuple[Any, ...] = (zlib.error, isal_zlib.error, zstd.ZstdError, lzma.LZMAError, OSError, RuntimeError)
 MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b\x08"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # a frame, or one that is to be skipped
@@ -84,7 +85,7 @@ def expand_frame(codec: str, steps: Iterator[bytes]) -> Generator[bytes, None, b
         while True:
             try:
                 piece = decompressor.decompress(data, PIECE_BYTES)
-            except (zlib.error, isal_zlib.error, zstd.ZstdError, lzma.LZMAError, OSError, RuntimeError) as error:
+            except _DAMAGE as error:
                 raise BadCompression(f"its {codec} data is damaged") from error
             if piece:
                 yield piece

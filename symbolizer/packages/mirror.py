@@ -48,7 +48,10 @@ class Mirror:
     def read(self, path: str, earlier: Document | None) -> Document:
         """Gives `earlier` back if the file has not changed."""
         earlier = earlier if earlier and earlier.path == path else None
-        with self._get(path, earlier.conditions if earlier else {}) as response, downloading(self._host):
+        with (
+            self._get(path, earlier.conditions if earlier else {}, has_digest=False) as response,
+            downloading(self._host),
+        ):
             if earlier and response.status == 304:
                 return earlier
             if len(text := read_exactly(response, _LONGEST_DOCUMENT + 1)) > _LONGEST_DOCUMENT:
@@ -59,14 +62,16 @@ class Mirror:
 
     @contextmanager
     def open(self, path: str, blob: Blob) -> Iterator[Stream]:
-        with self._get(path, {}) as response:
+        with self._get(path, {}, has_digest=True) as response:
             yield Verified(response, blob, self._host, path)
 
-    def _get(self, path: str, conditions: Mapping[str, str]) -> HTTPResponse:
+    def _get(self, path: str, conditions: Mapping[str, str], has_digest: bool) -> HTTPResponse:
         if (inside := posixpath.normpath(f"./{path}")).split("/")[0] == "..":
             raise Unobtainable(f"{path} leads out of the repository")
         url = first = self._root._replace(path=f"{self._root.path.rstrip('/')}/{quote(inside)}").geturl()
         for _ in range(MOST_REDIRECTS + 1):
+            if not has_digest and urlsplit(url).scheme not in ("https", self._root.scheme):
+                raise DownloadError(f"it redirects {path}, which every checksum depends on, to an address without TLS")
             ours = self._headers if origin_of(url) == origin_of(first) else {}
             try:
                 request = urllib.request.Request(url, headers={"User-Agent": USER_AGENT, **ours, **conditions})

@@ -8,7 +8,7 @@ from contextlib import closing
 from itertools import chain
 from pathlib import Path
 
-from symbolizer.common.compression import codec_of, expand
+from symbolizer.common.compression import BadCompression, codec_of, expand
 from symbolizer.packages.downloads import Blob, DownloadError
 from symbolizer.packages.repositories import RepositoryFile, RepositoryFormat
 from symbolizer.packages.streams import CHUNK, Stream, drain, read_exactly
@@ -42,6 +42,9 @@ def write_table(path: Path, index: Stream, form: RepositoryFormat, is_cancelled:
                 table.executemany("INSERT OR IGNORE INTO ids VALUES (?, ?)", rows)
             drain(index)  # its digest is checked at its end
             table.commit()
+    except BadCompression:
+        drain(index)  # a digest that does not match is the better explanation
+        raise
     except sqlite3.Error as error:
         raise OSError(str(error)) from None
     return ids, left_out

@@ -124,17 +124,24 @@ class Server:
 
 
 @contextmanager
-def served(root):
+def served(root, tls=None):
     server = Server()
 
     class Handler(SimpleHTTPRequestHandler):
+        def setup(self):
+            if tls:
+                self.request = tls.wrap_socket(self.request, server_side=True, do_handshake_on_connect=False)
+            super().setup()
+
+        def handle(self):
+            with suppress(OSError), self.request:
+                super().handle()
+
         def do_GET(self):
             self.status = None
             server.requests.append(self)
             if not (answer := server.intercept(self)):
-                with suppress(OSError):
-                    return super().do_GET()
-                return None
+                return super().do_GET()
             self.send_response(answer[0])
             for header in answer[1].items():
                 self.send_header(*header)
@@ -147,5 +154,5 @@ def served(root):
             pass
 
     with serving(partial(Handler, directory=root)) as host:
-        server.url = f"http://{host}"
+        server.url = f"{'https' if tls else 'http'}://{host}"
         yield server

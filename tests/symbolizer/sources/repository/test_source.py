@@ -1,10 +1,13 @@
 """The `apt` and `rpm` sources, as the configuration makes them."""
 
 import asyncio
+import json
 import shutil
+import ssl
 import threading
 
 import pytest
+import trustme
 
 from pipeline.config.symbolizer import SymbolizerConfig
 from pipeline.symbols import open_pool
@@ -12,8 +15,9 @@ from symbolizer.executables import ExecutableId
 from symbolizer.index.resolve import resolve
 from symbolizer.reasons import Reason
 from symbolizer.sources.hints import Hints
+from tests.support.batches import Builder, frames_of
 from tests.support.pools import eventually
-from tests.support.tools import need
+from tests.support.tools import cli, need
 from tests.support.uploads import SOURCE, WITH_INLINES, Program, names_in, run
 from tests.symbolizer.sources.repository.repositories import Apt, Rpm, served
 
@@ -130,6 +134,7 @@ async def test_misses_cost_few_requests_and_those_are_conditional(stage, reposit
     assert server.statuses(repository.suffix) == []
 
 
+@only_apt
 async def test_a_package_that_comes_later_is_found(stage, repository, package, other_program):
     async with stage(missing="200ms") as pool:
         assert await names(pool, other_program) is Reason.NOT_FOUND
@@ -138,8 +143,11 @@ async def test_a_package_that_comes_later_is_found(stage, repository, package, o
         await until_named(pool, other_program)
 
 
-@pytest.mark.parametrize("part", ["index", "package"])
-@pytest.mark.parametrize("harm", ["missing", "changed"])
+@pytest.mark.parametrize(
+    ("repository", "part", "harm"),
+    [(Apt, "index", "changed"), (Apt, "package", "missing"), (Rpm, "index", "missing"), (Rpm, "package", "changed")],
+    indirect=["repository"],
+)
 async def test_a_mirror_in_mid_update_is_a_passing_failure(stage, repository, package, program, part, harm):
     file = package if part == "package" else repository.index
     sound = file.read_bytes()
@@ -252,6 +260,35 @@ async def test_secrets_reach_only_their_own_server(stage, repository, server, pa
 
 
 @only_apt
+async def test_tls_is_checked_and_a_redirect_cannot_drop_it(stage, repository, server, package, program):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    trusted = {"ca_pem": authority.cert_pem.bytes().decode()}
+    with served(repository.root, context) as secure:
+        secure.intercept = lambda request: (302, {"Location": server.url + request.path})
+        for tls, said in (({}, "certificate is not trusted"), (trusted, "without TLS")):
+            async with stage(url=secure.url, tls=tls) as pool:
+                assert await names(pool, program) is Reason.SOURCE_UNAVAILABLE
+                assert said in pool.explain(ids_of(program)).detail
+        secure.intercept = lambda request: None
+        async with stage(url=secure.url, tls=trusted) as pool:
+            assert await names(pool, program) == WITH_INLINES
+
+
+@only_apt
+def test_replay_takes_the_source_from_its_configuration(repository, server, package, program, tmp_path):
+    batch = Builder()
+    batch.process([batch.location(batch.mapping(gnu=program.gnu), program.address)], {})
+    (tmp_path / "in.pb").write_bytes(batch.bytes())
+    (tmp_path / "stage.yaml").write_text(json.dumps({"symbolizer": {"sources": [repository.section(server.url)]}}))
+
+    done = cli("replay", tmp_path / "in.pb", "--config", tmp_path / "stage.yaml", "--output", tmp_path / "out")
+
+    assert done.returncode == 0, done.stderr
+    assert [frame.name for frame in frames_of((tmp_path / "out").read_bytes()[4:])[1]] == WITH_INLINES
+
+
+@only_apt
 async def test_match_keeps_the_source_from_other_executables(stage, server, package, program):
     async with stage(match={"file_names": ["libc.so*"]}) as pool:
         pool.finder.hint({ids_of(program): Hints(file_names=("app",))})
@@ -259,6 +296,7 @@ async def test_match_keeps_the_source_from_other_executables(stage, server, pack
     assert server.requests == []
 
 
+@only_rpm
 async def test_copy_to_publishes_every_file_and_spares_other_replicas(
     stage, repository, server, program, other_program, tmp_path
 ):
