@@ -25,18 +25,19 @@ def layer_of(*files):
     return packed.getvalue()
 
 
-def running_in(image, message):
-    """The batch as the Collector's k8sattributes processor leaves it.
-
-    With an htlhash, an image must hold the file that ran. Of two programs the example has only the debug files, so
-    they go by their build ids alone.
-    """
-    data = ProfilesData.FromString(message)
+def drop_unprovable_hashes(data):
+    """With an htlhash, an image must hold the file that ran. Of two programs the example has only the debug files."""
     strings, attributes = data.dictionary.string_table, data.dictionary.attribute_table
     for mapping in data.dictionary.mapping_table:
         if strings[mapping.filename_strindex] in ("router", "thumbnailer"):
             keys = {at: strings[attributes[at].key_strindex] for at in mapping.attribute_indices}
             mapping.attribute_indices[:] = [at for at, key in keys.items() if not key.endswith("htlhash")]
+
+
+def running_in(image, message):
+    """The batch as the Collector's k8sattributes processor leaves it."""
+    data = ProfilesData.FromString(message)
+    drop_unprovable_hashes(data)
     for profiles in data.resource_profiles:
         digests = {"array_value": {"values": [{"string_value": image}]}}
         profiles.resource.attributes.add(key="container.image.repo_digests", value=digests)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -24,7 +25,7 @@ from symbolizer.store.layers import StoredManifests
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 8
+_AT_ONCE_FROM_A_REGISTRY = 8
 _MOST_VARIANTS_OF_A_TAG = 16
 _MOST_IMAGES, _MOST_WAITING_IDS = 2_000, 1_000
 _SHORTEST_PAUSE_SECONDS = 1.0
@@ -48,7 +49,7 @@ class ImageLookups:
         self._access, self._platforms, self._settings = access, platforms, settings
         self._context, self._jobs = context, jobs
         self._names: LRUCache[Reference, _Name] = LRUCache(_MOST_IMAGES)
-        self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_AT_ONCE_FROM_A_REGISTRY))
 
     async def known_variants(self, image: Reference) -> list[Variant]:
         """For a tag, also what it stood for before: containers outlive a tag's move."""
@@ -99,7 +100,7 @@ class ImageLookups:
         if copies:
             stored = StoredManifests(copies.store, lambda work: asyncio.run_coroutine_threadsafe(work, loop).result())
         reading = partial(read_variants, repository, platforms, _CachedManifests(self._context.cache, stored))
-        async with self._slots:
+        async with self._slots[image.host]:
             variants = await in_time(in_own_thread(reading), self._settings.timeout, "its manifest")
         variants.sort(key=lambda variant: [not variant.platform.startswith(wanted) for wanted in platforms])
         known = list(dict.fromkeys(variants + await self.known_variants(image)))
