@@ -67,15 +67,8 @@ class Summary:
 class Worker:
     def __init__(self, task: Task, pool: Pool, binaries: Mapping[str, ExecutableId], completer: Completer) -> None:
         self._pool, self._completer = pool, completer
-        self._task, self._binaries, config = task, binaries, task.symbolizer
-        self.rewriter = Rewriter(
-            pool,
-            max_wait=None,
-            names=config.names,
-            placeholders=config.placeholders,
-            kernel_frames=config.kernel_frames,
-            limits=task.limits,
-        )
+        self._task, self._binaries = task, binaries
+        self.rewriter = Rewriter.configured(pool, task.symbolizer, task.limits)
         self._counts = SampleCounts()
         self._merged = Merged(with_labels=task.format is Format.PPROF and not task.compares)
         self._base = Merged(with_labels=False)

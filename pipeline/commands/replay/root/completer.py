@@ -80,7 +80,7 @@ class Completer:
         """The stages add lines to a kernel frame only if it has a name. perf's addresses are exact, so give it one."""
         if not (self._asks_for_kernel and mapping.ids.gnu and mapping.path == f"{KERNEL}_text"):
             return {}
-        pool.hint({ids: Hints(("vmlinux",), is_kernel=True) for ids in pool.needs_hints([mapping.ids])})
+        pool.finder.hint({ids: Hints(("vmlinux",), is_kernel=True) for ids in pool.finder.needs_hints([mapping.ids])})
         async with pool.lease([mapping.ids]) as indexes:
             index = indexes[mapping.ids]
             if not isinstance(index, Index) or (base := index.image.kernel_base) is None:

@@ -81,7 +81,7 @@ class MappedFiles:
     async def _give_ids(self, batch: Completion, pool: Pool, files: dict[Mapped, ExecutableId]) -> None:
         """Only an index tells a file's segments: this process parses no executable."""
         names = {ids: posixpath.basename(mapping.path) for mapping, ids in files.items()}
-        pool.hint({ids: Hints((names[ids],)) for ids in pool.needs_hints(names)})
+        pool.finder.hint({ids: Hints((names[ids],)) for ids in pool.finder.needs_hints(names)})
         async with pool.lease(names) as indexes:
             for mapping, ids in files.items():
                 if not isinstance(index := indexes[ids], Index):
