@@ -72,14 +72,14 @@ class Marks:
 
     async def record_period(self) -> None:
         """Tells `prune`, until it is cancelled, that a stage marks what it uses."""
+        pauses = backoff(*_PAUSES_AFTER_FAILURE)
         while True:
             try:
                 await self._store.write(_LATEST, b"")
                 if not await self._store.head(_SINCE):
                     await self._store.write(_SINCE, b"")
-            except SourceUnavailable as error:
-                self._note_failure(error)
-                await asyncio.sleep(self._pause_left())
+            except SourceUnavailable:  # the first mark that fails gives the warning
+                await asyncio.sleep(next(pauses))
             else:
                 await asyncio.sleep(MARK_EVERY_SECONDS)
 

@@ -84,15 +84,6 @@ class StoreWriter:
             log.warning("Running stages will notice the upload late, since the journal cannot be written: %s", error)
 
 
-async def put_file(
-    store: Store, path: Path, name: str, sha256: str, size: int, facts: FileFacts, needs_units: tuple[str, ...] = ()
-) -> bool:
-    async def units(_: Path) -> tuple[str, ...]:
-        return needs_units
-
-    return (await StoreWriter(store, Origin.OPERATOR, units).put(path, name, sha256, size, facts)).is_new
-
-
 async def remove_file(store: Store, sha256: str, record: layout.Record) -> None:
     """Running stages stop using the file within seconds. Raises SourceUnavailable."""
     facts = record.facts() or FileFacts(

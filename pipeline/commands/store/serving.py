@@ -146,7 +146,8 @@ class _Debuginfod:
 def _of_one_program(ids: ExecutableId, offers: Sequence[Offer]) -> list[Offer]:
     """A client gives only a build id. So among different programs with that id, only trust can decide."""
     offers = [offer for offer in offers if offer.facts.ids.identifying().gnu == ids.gnu]
-    trusted = [offer.facts for offer in offers if offer.origin is max(offer.origin for offer in offers)]
+    highest = max((offer.origin for offer in offers), default=None)
+    trusted = [offer.facts for offer in offers if offer.origin is highest]
     if not all(matching.is_same_program(*pair) for pair in combinations(trusted, 2)):
         raise web.HTTPNotFound(text="different programs have this build id\n")
     return [offer for offer in offers if all(matching.is_same_program(offer.facts, facts) for facts in trusted)]

@@ -1,6 +1,5 @@
 """`upload --running`: the files that live processes have mapped as code, found through /proc."""
 
-import ctypes
 import errno
 import hashlib
 import io
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.terminal import count_of
+from symbolizer.common.vdso import own_vdso
 from symbolizer.packages.unpack import ELF_MAGIC, Found, Problem, Unpacker
 from symbolizer.sources.tree import signature_of
 
@@ -82,7 +82,7 @@ class RunningFiles:
 
     def _add(self, mapping: CodeMapping) -> None:
         if mapping.path == _VDSO and not self._vdso:
-            self._vdso = _own_vdso()
+            self._vdso = own_vdso()
             self.files[hashlib.sha256(self._vdso).hexdigest()] = [mapping]
         if not (mapping.inode and mapping.path.startswith("/")):
             return
@@ -103,12 +103,6 @@ def _code_mappings(process: Path) -> list[CodeMapping]:
             start, end = (int(address, 16) for address in span.split(b"-"))
             mappings.append(CodeMapping(process, start, end, int(inode), os.fsdecode(path[0])))
     return mappings
-
-
-def _own_vdso() -> bytes:
-    """The kernel gives all 64-bit processes the same one. So ours serves, and no other process's memory is read."""
-    mappings = (mapping for mapping in _code_mappings(_PROC / "self") if mapping.path == _VDSO)
-    return b"".join(ctypes.string_at(mapping.start, mapping.end - mapping.start) for mapping in mappings)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from symbolizer.store.client import Store
 from symbolizer.store.journal import JournalReader
 from symbolizer.store.writer import remove_file
 from tests.support.executables import c_program
-from tests.support.pools import ask, built, eventually, name_in, put, until_named
+from tests.support.pools import ask, built, eventually, name_in, numbered, put, until_named
 from tests.support.uploads import serving
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
@@ -131,11 +131,17 @@ async def test_a_poll_is_one_request_from_an_offset_however_many_are_missing(new
     with serving(Empty) as host:
         options = {"endpoint": f"http://{host}", "access_key_id": "key", "secret_access_key": "secret"}
         async with new_pool(StoreSource("s3://bucket", options)) as pool:
+            await pool.finder.start_deferring(0.2)
+            missing = [numbered(number) for number in range(1, 11)]
             for number in range(1, 11):
                 assert await ask(pool, number) is Reason.NOT_FOUND
-                pool.pending([ExecutableId(f"{number:040x}")], 0.2)
             queries.clear()
-            await eventually(lambda: len(queries) >= 10)
+
+            def has_polled_often():
+                pool.finder.pending(missing)  # a miss is looked for again only while somebody asks
+                return len(queries) >= 10
+
+            await eventually(has_polled_often)
     assert all(query["prefix"] == ["v1/journal/"] and "start-after" in query for query in queries)
 
 
