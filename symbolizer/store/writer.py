@@ -32,7 +32,7 @@ class StoreWriter:
         warn: Callable[[str], object] = log.warning,
     ) -> None:
         self.store, self.marks = store, Marks(store, warn)
-        self._origin, self._split_units_needed = origin, split_units_needed
+        self._origin, self._split_units_needed, self._warn = origin, split_units_needed, warn
         self._one_child = asyncio.Lock()  # reading the split units takes as much memory as the file's DWARF
 
     async def put(self, path: Path, name: str, sha256: str, size: int, facts: FileFacts) -> Put:
@@ -70,18 +70,29 @@ class StoreWriter:
         name = next((found.name for found in stored.values() if found.name), record.name)
         origin = max([self._origin, *(found.supplied_by for found in stored.values())])
         record = record.with_origin(origin).model_copy(update={"name": name})
-        lacking = [key for key in texts if key not in stored or _lacks(stored[key], record)]
-        if not (lacking or is_news):
-            return
-        await for_each(_unit_keys(sha256, record), lambda key: self.store.write(key, b""))
-        for key in lacking:
+        text = record.model_dump_json().encode()
+        if missing := [key for key in texts if key not in stored]:
+            await for_each(_unit_keys(sha256, record), lambda key: self.store.write(key, b""))
+        for key in missing:
             # The operator may be writing the same record at this moment, and its origin must not be lowered.
             write = self.store.create if texts[key] is None and origin < Origin.OPERATOR else self.store.write
-            await write(key, record.model_dump_json().encode())
+            await write(key, text)
+        updated = [await self._update(key, text) for key in stored if _lacks(stored[key], record)]
+        if not (is_news or missing or any(updated)):
+            return
         try:
             await journal.append(self.store, "added", sha256, _ids(record))
         except SourceUnavailable as error:
             log.warning("Running stages will notice the upload late, since the journal cannot be written: %s", error)
+
+    async def _update(self, key: str, text: bytes) -> bool:
+        """The old record still serves, and credentials that cannot overwrite must still upload."""
+        try:
+            await self.store.write(key, text)
+        except SourceUnavailable as error:
+            self._warn(f"The record {key} could not be brought up to date: {error}")
+            return False
+        return True
 
 
 async def remove_file(store: Store, sha256: str, record: layout.Record) -> None:

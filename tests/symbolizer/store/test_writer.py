@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from symbolizer.executables import ExecutableId, FileFacts, Role
-from symbolizer.reasons import Quality
+from symbolizer.reasons import Quality, SourceUnavailable
 from symbolizer.sources.store import StoreSource
 from symbolizer.store import marks
 from symbolizer.store.client import Store
@@ -60,6 +60,23 @@ async def test_an_agent_that_writes_at_the_same_moment_does_not_lower_it(put, st
     await put(Origin.AGENT, Overtaken(*settings, patient=True))
 
     assert await origins(StoreSource(*settings)) == {Origin.OPERATOR}
+
+
+async def test_credentials_that_cannot_overwrite_still_upload_to_a_store_of_the_first_release(
+    put, store, tmp_path, caplog
+):
+    class WriteOnce(Store):
+        async def write(self, key, content):
+            if await self.head(key):
+                raise SourceUnavailable("it answered 403")
+            await super().write(key, content)
+
+    await put(Origin.OPERATOR)
+    as_the_first_release_wrote(tmp_path / "store")
+
+    assert not (await put(Origin.OPERATOR, WriteOnce(store))).is_new
+    assert "could not be brought up to date: it answered 403" in caplog.text
+    assert len(list(tmp_path.glob("store/v1/journal/*/*"))) == 1
 
 
 async def test_content_alone_is_not_found_until_it_has_a_record(put, store, tmp_path):
