@@ -3,6 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -10,7 +11,7 @@ from examples import demo_capture
 from examples.kafka_cluster import eventually
 from tests.cluster.kubelet import stage_of
 from tests.cluster.kubernetes import RELEASE
-from tests.collector.checks import assert_names_intact
+from tests.collector.checks import assert_names_intact, is_drained
 from tests.pipeline.otlp.peers import BACKENDS, send_grpc
 from tests.support.helm import SWITCHES
 from tests.support.tools import cli
@@ -99,10 +100,7 @@ def test_the_hook_makes_the_topics_and_then_kafka_to_kafka(api_server, namespace
         installing.result()
     kafka.produce("otlp_profiles", [{"value": batch} for batch in BATCHES])
     with stage_of(api_server, namespace, tmp_path) as stage:
-
-        def is_drained(topic):
-            return sum(kafka.committed(RELEASE, topic).values()) == sum(kafka.end_offsets(topic).values())
-
-        stage.wait_for(lambda: is_drained("otlp_profiles") and is_drained("otlp_profiles_deferred"), "the commits")
+        for topic in ("otlp_profiles", "otlp_profiles_deferred"):
+            stage.wait_for(partial(is_drained, kafka, RELEASE, topic), f"the commits on {topic}")
         assert stage.stop() == 0
     assert_names_intact([record.value for record in kafka.read("otlp_profiles_symbolized")])

@@ -12,7 +12,7 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 from examples import demo_capture
 from examples.kafka_cluster import free_port
 from examples.registry import PROGRAM, Registry
-from examples.run_image_demo import layer_of
+from examples.run_image_demo import drop_unprovable_hashes, layer_of
 from tests.cluster.kubelet import stage_of
 from tests.collector.checks import assert_names_intact
 from tests.pipeline.otlp.peers import http_backend, send_grpc
@@ -60,6 +60,7 @@ def start_pod(api_server, namespace, image, image_id):
 
 def in_container(container_id, message):
     batch = ProfilesData.FromString(message)
+    drop_unprovable_hashes(batch)
     for profiles in batch.resource_profiles:
         attributes, strings = profiles.resource.attributes, batch.dictionary.string_table
         others = [pair for pair in attributes if not (pair.key or strings[pair.key_strindex]).startswith("container.")]

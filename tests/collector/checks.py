@@ -52,3 +52,7 @@ def _agree(names, lines, row):
         name in (frame[0].removesuffix(".abi0"), *row["aliases"])
         for name, frame in zip(names, row["frames"], strict=True)
     )
+
+
+def is_drained(kafka, group, topic):
+    return sum(kafka.committed(group, topic).values()) == sum(kafka.end_offsets(topic).values())

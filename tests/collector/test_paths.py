@@ -4,6 +4,7 @@ import asyncio
 import random
 import subprocess
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import grpc
 import pytest
@@ -11,9 +12,9 @@ import yaml
 from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 
 from examples import demo_capture
-from examples.kafka_cluster import eventually, free_port
+from examples.kafka_cluster import free_port
 from pipeline.delivery.interfaces import Record, TooLarge
-from tests.collector.checks import assert_names_intact, samples_by_process
+from tests.collector.checks import assert_names_intact, is_drained, samples_by_process
 from tests.pipeline.otlp.harness import Authority, exporting
 from tests.pipeline.otlp.peers import Reply, grpc_backend, http_backend, refuse_empty_keys, send_grpc, send_http
 from tests.support.collector import PROFILES_GATE, collector_binary, running_collector
@@ -91,7 +92,7 @@ def test_the_collector_accepts_our_configurations(path, tmp_path):
 @pytest.mark.parametrize("encoding", ["otlp_proto", "otlp_json"])
 def test_collector_to_kafka_to_us_to_kafka_to_collector(encoding, stage, kafka, new_topic, tmp_path, monkeypatch):
     monkeypatch.setenv("KAFKA_BROKERS", kafka.bootstrap)
-    raw, named, dead, entrance = new_topic(3), new_topic(3), new_topic(), address()
+    raw, deferred, named, dead, entrance = new_topic(3), new_topic(3), new_topic(3), new_topic(), address()
 
     def reading(topic):
         return {"kafka": {"group_id": topic, "profiles": {"topics": [topic], "encoding": encoding}}}
@@ -100,7 +101,7 @@ def test_collector_to_kafka_to_us_to_kafka_to_collector(encoding, stage, kafka, 
         return {"kafka": {"profiles": {"topic": topic, "encoding": encoding}}}
 
     ends = {"receivers": reading(raw), "exporters": writing(named), "dead_letter": {"kafka": {"topic": dead}}}
-    ends["defer"] = {"kafka": {"topic": new_topic(3)}, "max_delay": "3s"}  # libc's symbols never come
+    ends["defer"] = {"kafka": {"topic": deferred}, "max_delay": "3s"}  # libc's symbols never come
     with (
         backend(tmp_path, "grpc") as (endpoint, stored),
         shipped_collector(tmp_path, "out-of-kafka", {"BACKEND_ENDPOINT": endpoint}, receivers=reading(named)),
@@ -108,8 +109,8 @@ def test_collector_to_kafka_to_us_to_kafka_to_collector(encoding, stage, kafka, 
         shipped_collector(tmp_path, "into-kafka", {"LISTEN_ENDPOINT": entrance}, exporters=writing(raw)),
     ):
         profile_into(entrance)
-        wait_for_delivery(running, len(BATCHES))
-        eventually(lambda: sum(kafka.committed(named).values()) == len(BATCHES), "the last Collector's commits")
+        for group, topic in ((raw, raw), (raw, deferred), (named, named)):
+            running.wait_for(partial(is_drained, kafka, group, topic), f"the commits on {topic}")
         assert running.stop() == 0
     assert_names_intact(stored)
     assert {dict(record.headers)["X-Scope-OrgID"] for record in kafka.read(named)} == {b"team-a"}
