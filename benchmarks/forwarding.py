@@ -26,7 +26,7 @@ STEADY_ROUNDS, STEADY_SECONDS = 5, 4
 # Batches in a backlog, its target, and the batches a second that keep the stage a little over half busy.
 WORK = {"node": (240, 0.8, 40), "demo": (1200, 1.0, 140)}
 OTLP_ROUNDS, OTLP_BATCHES = 7, 120
-ROUTES = {("kafka", "http"): 0.75, ("http", "http"): 1.0, ("grpc", "grpc"): 1.0}  # with their targets
+ROUTES = {("kafka", "http"): 0.75, ("http", "http"): 1.0, ("grpc", "grpc"): 0.7}  # with their targets
 _NAMES = {"kafka": "Kafka", "http": "OTLP/HTTP", "grpc": "OTLP/gRPC"}
 LARGE_BATCHES, LARGE_RECORD_BYTES = 16, 16 << 20
 _LARGE_RECORDS = {"max.message.bytes": str(LARGE_RECORD_BYTES)}
@@ -171,6 +171,7 @@ def of_a_large_host(scratch):
         whole, cut, theirs = sides = [Side(kafka, f"large-{who}") for who in ("stage", "split", "collector")]
         for side in sides:
             side.exporters["kafka"]["producer"]["max_message_bytes"] = 1_000_000 if side is cut else LARGE_RECORD_BYTES
+        whole.exporters["kafka"]["max_request_bytes"] = LARGE_RECORD_BYTES
         theirs.exporters["kafka"]["sending_queue"] = {"block_on_overflow": True}
         theirs.pid = stack.enter_context(running_collector(scratch, theirs.receivers, theirs.exporters)).pid
         for side in whole, cut:

@@ -47,6 +47,8 @@ def _walk(message: Reader, shape: Shape, depth: int, only_values: bool) -> None:
     if depth > _MAX_DEPTH:
         raise TooDeep
     while message.next():
+        if only_values and 2 * (depth + 1) + message.at - message.value_at <= 2 * _MAX_DEPTH:
+            continue  # each level takes two bytes at least
         field = shape.field(message.tag)
         if field.inner is not None and (field.inner.holds_values or not only_values):
             _walk(message.inside(), field.inner, depth + 1, only_values)
