@@ -142,9 +142,8 @@ class Delivery:
         except (Failure, Refused):
             raise
         except MalformedBatch as error:
-            return await self._after_damage(
-                record, str(error), trip, tell_sender=not (record.origin or record.has_waited)
-            )
+            has_sender = not (record.origin or record.has_waited)
+            return await self._after_damage(record, str(error), trip, tell_sender=has_sender)
         except Exception as error:
             log.exception("A record made otlp-symbolizer itself fail, and is set aside. Please report this.")
             return await self._after_damage(record, f"it made otlp-symbolizer fail with {type(error).__name__}", trip)
@@ -213,14 +212,10 @@ class Delivery:
         woken = Facts(trip.facts.place, until, is_woken=True)
         if self._deferred and woken.place is Place.DEFERRED:
             await self._rewriter.hold(prepared, trip.facts.pending)
-            resume, watched = (
-                partial(self.resume, self._deferred, facts=woken),
-                self._deferred.watched(trip.facts.pending),
-            )
-            return Later(self._deferred.turn(watched, trip.since, until, resume))
+            resume = partial(self.resume, self._deferred, facts=woken)
+            return self._deferred.hold(trip.facts.pending, trip.since, until, resume)
         assert self._overflow
-        resume = partial(self.resume, self._overflow, facts=woken)
-        return Later(self._overflow.turn(Record(None, headers=record.headers), trip.since, until, resume))
+        return self._overflow.hold(record, trip.since, until, partial(self.resume, self._overflow, facts=woken))
 
     async def _after_damage(self, record: Record, why: str, trip: _Trip, *, tell_sender: bool = False) -> Ack:
         await trip.ticket.wait()

@@ -10,7 +10,7 @@ from functools import lru_cache
 from math import inf
 
 from pipeline.delivery.headers import as_waiting
-from pipeline.delivery.interfaces import Exporter, Record, Refused, Resume
+from pipeline.delivery.interfaces import Exporter, Later, Record, Refused, Resume
 from pipeline.delivery.routing import Facts, Place
 from pipeline.delivery.tenants import Tenants
 from pipeline.telemetry import metrics
@@ -72,14 +72,14 @@ class DeferredTopic(WaitingTopic):
         self.finder, self._holds = finder, holds
         self._shared = lru_cache(4096)(lambda ids: ids)  # each record decodes its own copy of the same ids
 
-    def watched(self, pending: Sequence[ExecutableId]) -> list[ExecutableId]:
-        return [self._shared(ids) for ids in pending[:_MOST_WATCHED]]
+    def hold(self, pending: Sequence[ExecutableId], since: float, until: float, resume: Resume) -> Later:
+        """Until none of these is pending, or until that time on the monotonic clock."""
+        return Later(self._turn([self._shared(ids) for ids in pending[:_MOST_WATCHED]], since, until, resume))
 
     @asynccontextmanager
-    async def turn(
+    async def _turn(
         self, watched: list[ExecutableId], since: float, until: float, resume: Resume
     ) -> AsyncIterator[Resume]:
-        """It comes when none of these is pending, or at `until` on the monotonic clock."""
         with self._waiting(since):
             with self._holds.deferred(watched, time.time() + until - time.monotonic()) as held:
                 while held.pending and (left := until - time.monotonic()) > 0:
@@ -97,9 +97,12 @@ class OverflowTopic(WaitingTopic):
             replace(record, partition_key=self._tenants.key_of(record) if self._tenants else None), since
         )
 
+    def hold(self, record: Record, since: float, until: float, resume: Resume) -> Later:
+        """Until its tenant may send, for a few of its records at a time, or until that time."""
+        return Later(self._turn(Record(None, headers=record.headers), since, until, resume))
+
     @asynccontextmanager
-    async def turn(self, headers: Record, since: float, until: float, resume: Resume) -> AsyncIterator[Resume]:
-        """It comes when the tenant may send, for a few of its records at a time, or at `until`."""
+    async def _turn(self, headers: Record, since: float, until: float, resume: Resume) -> AsyncIterator[Resume]:
         assert self._tenants
         with self._waiting(since), self._tenants.using(headers) as tenant:
             async with AsyncExitStack() as stack:

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-from contextlib import asynccontextmanager
 from unittest.mock import Mock
 
 import pytest
@@ -13,26 +12,11 @@ from stages.errors import MalformedBatch
 from symbolizer import resolve
 from tests.support.batches import Builder, frames_of, make_index
 from tests.support.index_fixtures import MAIN
+from tests.support.kafka_pipeline import OnePool
 
 
 def decoded_batches():
     return sum(type(one) is Batch for one in gc.get_objects())
-
-
-class OnePool:
-    def __init__(self, index):
-        self.index, self.finder, self.batches_held = index, self, []
-
-    def needs_hints(self, executables):
-        return []
-
-    def has_answers(self, executables):
-        return False
-
-    @asynccontextmanager
-    async def lease(self, executables, max_wait, with_nameless=False):
-        self.batches_held.append(decoded_batches())
-        yield dict.fromkeys(executables, self.index)
 
 
 @pytest.fixture
@@ -43,11 +27,12 @@ def large():
 
 
 async def test_a_backlog_waits_as_bytes(indexes, demo_batches):
-    pool = OnePool(indexes["aa"])
+    pool, held = OnePool(indexes["aa"]), []
+    pool.on_lease = lambda: held.append(decoded_batches())
     gc.collect()
     before = decoded_batches()
     await rewriter.Rewriter(pool, max_wait=None).rewrite(demo_batches[0])
-    assert pool.batches_held[0] == before
+    assert held[0] == before
 
 
 @pytest.mark.parametrize("is_large", [False, True], ids=["small", "large"])

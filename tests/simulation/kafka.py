@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import defaultdict
-from dataclasses import replace
 
 from aiokafka import TopicPartition, errors
 
@@ -18,7 +17,8 @@ PARTITIONS = {"input": 2, "deferred": 2, "overflow": 1, "dead": 1}
 class Kafka:
     def __init__(self, chance):
         self.chance, self.logs, self.epochs = chance, defaultdict(list), defaultdict(int)
-        self.commits, self.members, self.assigned_at = {}, [], []
+        self.commits, self.members = {}, []
+        self.read_at = defaultdict(list)  # for each value in the deferred topic
         self.commit_error, self.most_note_bytes, self.loses_answers = None, 4096, False
         self._rebalancing = asyncio.Lock()
 
@@ -55,7 +55,6 @@ class Kafka:
                 member.assign(mine := partitions[at :: len(members)])
                 member.is_rebalancing = False
                 member.listener.on_partitions_assigned(mine)
-            self.assigned_at.append(asyncio.get_running_loop().time())
 
 
 class Writer:
@@ -68,7 +67,7 @@ class Writer:
         partition = TopicPartition(self._topic, record.origin.partition % PARTITIONS[self._topic])
         for _ in range(1 + (self._kafka.loses_answers and self._kafka.chance.random() < 0.3)):
             await self._kafka.latency()
-            self._kafka.append(partition, replace(record))
+            self._kafka.append(partition, record)
         await self._kafka.latency()
         return Ack()
 
@@ -82,7 +81,7 @@ class Consumer:
 
     def __init__(self, kafka):
         self._kafka, self.changed, self.listener = kafka, asyncio.Event(), None
-        self.is_rebalancing, self.fetches = True, 0
+        self.is_rebalancing = True
         self.assign(())
 
     def subscribe(self, topics, listener):
@@ -122,13 +121,14 @@ class Consumer:
             raise errors.OffsetOutOfRangeError({partition: offset})
         self._positions[partition] += 1
         fetched = logs[partition][offset]
+        if partition.topic == "deferred":
+            self._kafka.read_at[fetched.value].append(asyncio.get_running_loop().time())
         return Polled(partition, offset, fetched.checksum.epoch, self.as_record(partition, fetched))
 
     def as_record(self, partition, fetched):
         return Record(fetched.value, fetched.key, fetched.headers, Origin(*partition, fetched.offset))
 
     async def fetch_at(self, partition, offset):
-        self.fetches += 1
         await self._kafka.latency()
         log = self._kafka.logs[partition]
         if offset >= len(log):

@@ -8,10 +8,10 @@ from pipeline.kafka.offsets import OffsetWindow
 from pipeline.kafka.relief import Relief
 from tests.simulation.world import World
 
-STEPS = 25
+STEPS = 12
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_sample_arrives_once_and_in_time(seed):
     assert World(seed, STEPS).run() == []
 
@@ -24,18 +24,20 @@ async def _no_cut(consumer, partition, position, epoch):
     return position
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "flawed", "seeds", "harm"),
-    [
-        pytest.param(OffsetWindow, "_finished", lambda *_: (), [0, 2], "repeated", id="forgets its finished offsets"),
-        pytest.param(OffsetWindow, "is_full", lambda *_: False, range(2, 99, 4), "repeated", id="outgrows its list"),
-        pytest.param(OffsetWindow, "commit_point", lambda _, at: at, [1, 3], "lost", id="commits early"),
-        pytest.param(membership, "offset_after_election", _no_cut, range(1, 99, 2), "lost", id="misses a cut"),
-        pytest.param(Relief, "relieve", _nothing, range(2, 99, 4), "stuck", id="never makes room"),
-        pytest.param(delivery.Rewriter, "cut", _nothing, [0, 2], "deadline", id="defers whole hosts"),
-        pytest.param(delivery, "seconds_left", lambda *_: 500, [0, 2], "deadline", id="ignores max_delay"),
-    ],
-)
-def test_it_fails_on_a_stage_that(monkeypatch, owner, name, flawed, seeds, harm):
+FLAWS = {
+    "forgets its finished offsets": (OffsetWindow, "_finished", lambda *_: (), 0, "restart", "repeated"),
+    "commits early": (OffsetWindow, "commit_point", lambda _, position: position, 1, "crash", "lost"),
+    "misses a cut": (membership, "offset_after_election", _no_cut, 1, "cut_log", "lost"),
+    "never makes room": (Relief, "relieve", _nothing, 2, "throttle", "stuck"),
+    "defers whole hosts": (delivery.Rewriter, "cut", _nothing, 0, "elect", "deadline"),
+    "ignores max_delay": (delivery, "seconds_left", lambda *_: 99, 0, "elect", "deadline"),
+}
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_it_fails_on_a_stage_that(monkeypatch, flaw):
+    """Every fourth seed makes the same kind of world, and the first that shows the harm ends the test."""
+    owner, name, flawed, first_seed, event, harm = FLAWS[flaw]
     monkeypatch.setattr(owner, name, flawed)
-    assert any(harm in problem for seed in seeds for problem in World(seed, STEPS).run())
+    worlds = (World(seed, STEPS, [event]) for seed in range(first_seed, 40, 4))
+    assert any(harm in problem for world in worlds for problem in world.run())

@@ -29,7 +29,7 @@ SETTINGS = {
 }
 # So small that a short run fills them.
 _SMALL_WINDOWS = {
-    "pipeline.kafka.offsets.LIST_BYTES": 8,
+    "pipeline.kafka.offsets.LIST_BYTES": 3,
     "pipeline.kafka.budget.MOST_WAITING_RECORDS": 20,
     "pipeline.kafka.relief._MOVED_AT_ONCE": 5,
     "pipeline.kafka.membership._WORTH_A_SEEK": 3,
@@ -73,7 +73,9 @@ class Backend:
 class World:
     """With an even seed only ordinary things happen, which excuse no repeat and no delay."""
 
-    def __init__(self, seed, steps):
+    def __init__(self, seed, steps, only=None):
+        """`only` names the events that may happen."""
+        self._only = only
         self.chance, self.clock, self._steps = random.Random(seed), Clock(), steps
         self.is_harsh, self.has_small_windows = seed % 2 == 1, seed % 4 >= 2
         self.most_rows, self.retention = self.chance.choice([8, 1000]), self.chance.choice([None, None, 150])
@@ -113,6 +115,7 @@ class World:
                 self.reset_offsets,
                 self.outage,
             ]
+        events = [event for event in events if not self._only or event.__name__ in self._only]
         producing = asyncio.create_task(self._produce())
         for _ in range(self._steps):
             await asyncio.sleep(self.chance.uniform(0, 8))
@@ -142,14 +145,15 @@ class World:
     async def _produce(self):
         while True:
             await asyncio.sleep(self.chance.expovariate(2))
-            tenant, processes = self.chance.choice(["steady", "steady", "busy", "refused"]), {}
-            for _ in range(self.chance.randint(1, 5)):
-                processes[len(self.samples)] = ids = [
-                    self._executable() for _ in range(self.chance.choice([0, 0, 0, 1, 2]))
-                ]
-                self.samples.append(Sample(time.monotonic(), tenant, may_wait=bool(ids)))
-            record = Record(host_batch(processes), headers=((TENANT, tenant.encode()),))
-            self.kafka.append(TopicPartition("input", self.chance.randrange(2)), record)
+            self._produce_one(TopicPartition("input", self.chance.randrange(2)))
+
+    def _produce_one(self, partition):
+        tenant, processes = self.chance.choice(["steady", "steady", "busy", "refused"]), {}
+        for _ in range(self.chance.randint(1, 5)):
+            ids = [self._executable() for _ in range(self.chance.choice([0, 0, 0, 1, 2]))]
+            processes[len(self.samples)] = ids
+            self.samples.append(Sample(time.monotonic(), tenant, may_wait=bool(ids)))
+        self.kafka.append(partition, Record(host_batch(processes), headers=((TENANT, tenant.encode()),)))
 
     def _executable(self):
         if not self._symbols or self.chance.random() < 0.2:
@@ -200,8 +204,10 @@ class World:
         self.kafka.most_note_bytes = self.chance.choice([24, 4096])
 
     async def cut_log(self):
-        for lost in self.kafka.elect(self._some_partition(), self.chance.randint(1, 12)):
+        for lost in self.kafka.elect(partition := self._some_partition(), self.chance.randint(1, 12)):
             self._cut_off.update(marks(lost.value))
+        for _ in range(self.chance.choice([0, 14]) if partition.topic == "input" else 0):  # before anyone notices
+            self._produce_one(partition)
 
     async def reset_offsets(self):
         """An operator's tool moves an offset back, and may leave the note."""
@@ -237,13 +243,14 @@ class World:
 
     def _check_repeats_and_delays(self):
         dead, found = self._dead_marks(), defaultdict(list)
+        read_at = {mark: times for value, times in self.kafka.read_at.items() for mark in marks(value)}
         for mark, sample in enumerate(self.samples):
             if len(sample.arrivals) + dead[mark] > 1:
                 found["repeated"].append(mark)
             if sample.tenant == "steady" and sample.arrivals:
                 since, arrived = sample.produced_at, sample.arrivals[0]
-                if self._clock_went_back and sample.may_wait:  # a new reader cannot tell how long a record has waited
-                    since = max(since, *(at for at in self.kafka.assigned_at if at < arrived))
+                if self._clock_went_back and sample.may_wait:  # then its wait counts from when it is read
+                    since = max([since, *(at for at in read_at.get(mark, ()) if at < arrived)])
                 if arrived - since > SLACK_SECONDS + MAX_DELAY * sample.may_wait:
                     found["past their deadline"].append((mark, round(arrived - since)))
         self.problems += [f"{len(which)} samples are {what}, such as {which[:3]}" for what, which in found.items()]

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer
 
@@ -73,6 +74,24 @@ class Symbols:
     def _wake(self):
         self._changed.set()
         self._changed.clear()
+
+
+class OnePool:
+    """A pool that has one index for every executable."""
+
+    def __init__(self, index):
+        self.index, self.finder, self.on_lease = index, self, lambda: None
+
+    def needs_hints(self, executables):
+        return []
+
+    def has_answers(self, executables):
+        return False
+
+    @asynccontextmanager
+    async def lease(self, executables, max_wait, with_nameless=False):
+        self.on_lease()
+        yield dict.fromkeys(executables, self.index)
 
 
 class PlainRewriter:

@@ -147,22 +147,30 @@ def own_path(own_kafka, tmp_path):
     return Topics(own_kafka, lambda *_: own_kafka.create_topic(next(names)), tmp_path)
 
 
-@pytest.mark.parametrize("written_since", [2, 9])
-def test_a_log_that_lost_its_end_is_read_from_where_it_was_cut(own_kafka, own_path, written_since):
-    path = own_path
-    path.produce(numbered(b"kept", 3))
-    [segment] = (own_kafka.brokers[0].directory / "data" / f"{path.input}-0").glob("*.log")
-    flushed = segment.read_bytes()
-    path.produce(numbered(b"cut", 5))
+def test_a_log_that_lost_its_end_is_read_from_where_it_was_cut(own_kafka, own_path):
+    """In one partition it is still shorter than our offset, and in the other it has grown past that."""
+    path, data = own_path, own_kafka.brokers[0].directory / "data"
+    path.input = own_kafka.create_topic("cut", 2)
+
+    def produce(partition, records):
+        path.produce([{"value": value, "partition": partition} for value in records])
+
+    for partition in range(2):
+        produce(partition, numbered(b"kept", 3))
+    flushed = {segment: segment.read_bytes() for segment in data.glob(f"{path.input}-?/*.log")}
+    for partition in range(2):
+        produce(partition, numbered(b"cut", 5))
     with path.pipeline() as pipeline:
-        pipeline.wait_for(lambda: path.committed() == 8, "all of the old log")
+        pipeline.wait_for(lambda: path.committed() == 16, "all of the old log")
     own_kafka.stop()
-    segment.write_bytes(flushed)  # as a power cut leaves it
+    for segment, content in flushed.items():
+        segment.write_bytes(content)  # as a power cut leaves it
     own_kafka.start()
-    path.produce(numbered(b"new", written_since))
+    produce(0, shorter := numbered(b"shorter", 2))
+    produce(1, longer := numbered(b"longer", 9))
     with path.pipeline() as pipeline:
-        pipeline.wait_for(lambda: path.committed() == 3 + written_since, "the end of the new log")
-    assert values(path.outputs())[8:] == numbered(b"new", written_since)
+        pipeline.wait_for(lambda: own_kafka.committed(path.input) == {0: 5, 1: 12}, "the ends of the new logs")
+    assert sorted(values(path.outputs())[16:]) == longer + shorter
 
 
 async def test_reading_never_creates_a_topic(own_kafka, own_path, monkeypatch):

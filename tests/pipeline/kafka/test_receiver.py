@@ -13,6 +13,7 @@ from examples.kafka_cluster import run
 from pipeline.kafka import watchdog
 from pipeline.kafka.client.consumer import Consumer, ignore_abandoned_requests
 from pipeline.terminal import Failure
+from tests.support.kafka_backend import Backend
 from tests.support.kafka_pipeline import Gate, metric, receiver, values
 
 
@@ -37,6 +38,17 @@ def test_stopping_drains_and_commits_what_finishes_in_time(topics):
         gate.held.remove(b"late")
         pipeline.stop()
     assert (values(path.outputs()), path.committed()) == ([b"late"], 1)
+
+
+def test_no_record_sets_out_so_late_in_a_drain_that_it_would_be_cut_off(topics):
+    path = topics()
+    path.produce([b"%d" % number for number in range(200)])
+    with Backend(lambda _, body: body) as backend:
+        backend.delay = 0.2
+        with path.pipeline(exporters=backend.exporters, limits={"drain_timeout": "6s"}) as pipeline:
+            pipeline.wait_for(lambda: backend.taken, "the first record")
+            pipeline.stop()
+    assert len(backend.taken) == path.committed() < 200
 
 
 def test_a_full_budget_pauses_the_reading_and_keeps_membership_and_lag(topics):
