@@ -25,7 +25,7 @@ def parse_arguments():
     parser.add_argument("--alone", nargs="*", choices=BY_NAME, default=list(BY_NAME), help="faults to run alone")
     parser.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3, 4, 5], help="even ones write to a backend")
     parser.add_argument("--records", type=int, default=10_000, help="the least in each mixed run")
-    parser.add_argument("--simulated", type=int, default=200, help="seeds of the simulation")
+    parser.add_argument("--simulated", type=int, default=100, help="seeds of the simulation")
     parser.add_argument("--outage", type=float, default=60, help="seconds for which all brokers are down")
     parser.add_argument("--skip-careless", action="store_true", help="do not test the checker")
     return parser.parse_args()

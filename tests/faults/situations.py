@@ -45,7 +45,7 @@ class Setup(ExitStack):
 
     def prepare(self, *, partitions=1, defer=True, answer_seconds=0, backend=None):
         name = uuid.uuid4().hex[:8]
-        self.input, self.output, deferred, overflow = (
+        self.input, self.output, self.deferred, overflow = (
             self.cluster.create_topic(f"{name}-{role}", partitions, _BROKERS_CLOCK)
             for role in ("in", "out", "deferred", "overflow")
         )
@@ -55,7 +55,7 @@ class Setup(ExitStack):
         sources = [{"directory": {"path": self.directory / "symbols"}}, {"store": {"url": self.store}}]
         settings = {
             "symbolizer": {"sources": [*sources, self.server.source], "cache": {"directory": self.directory / "cache"}},
-            "defer": {"kafka": {"topic": deferred}} if defer else None,
+            "defer": {"kafka": {"topic": self.deferred}} if defer else None,
         }
         if backend:
             settings |= {"exporters": backend.exporters, "overflow": {"kafka": {"topic": overflow}}}
@@ -82,17 +82,23 @@ class Setup(ExitStack):
         return [(each.partition, each.offset) for each in written]
 
     def outputs(self, seconds):
-        """By where the input was written. It waits this long at most for all of them."""
-        expected = sum(self.cluster.end_offsets(self.input).values())
+        """By where the input was written, at the time of its last part. It waits this long at most for all."""
+
+        def is_finished(topic):
+            committed = self.cluster.committed(self.input, topic)
+            return sum(committed.values()) == sum(self.cluster.end_offsets(topic).values())
+
         with suppress(TimeoutError):
-            eventually(lambda: sum(self.cluster.end_offsets(self.output).values()) >= expected, "output", seconds, 2)
+            eventually(lambda: is_finished(self.input) and is_finished(self.deferred), "output", seconds, 2)
 
         def see(record):
             source = int(header(record, "source.partition")), int(header(record, "source.offset"))
             at = record.timestamp / 1000
             return source, Output(at, at - self._written_at.get(source, at), is_named(record.value))
 
-        return dict(self.cluster.read(self.output, keep=see))
+        parts = self.cluster.read(self.output, keep=see)
+        have_names = {source for source, part in parts if part.named}
+        return {source: part._replace(named=source in have_names) for source, part in parts}
 
 
 def named(outputs, sources):
@@ -168,8 +174,7 @@ def trickles(setup):
         return [line for line in setup.stage.log.splitlines() if "warn" in line.lower() and "slow" in line.lower()]
 
     with suppress(TimeoutError):
-        expected = len(SUPPLIED_BATCHES) + len(small)
-        eventually(lambda: setup.cluster.end_offsets(setup.output)[0] >= expected and warnings(), "both", 90, 2)
+        eventually(lambda: named(setup.outputs(0), small) == len(small) and warnings(), "both", 90, 2)
     outputs = setup.outputs(0)
     count, longest = named(outputs, small), max(waits(outputs, small))
     return f"{count} of 10 named within {longest:.0f} s; {len(warnings())} warnings", count == 10 and bool(warnings())

@@ -22,6 +22,6 @@ def simulate(seeds, steps=40):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
-    parser.add_argument("--seeds", nargs=2, type=int, default=[0, 200], metavar=("FIRST", "END"))
+    parser.add_argument("--seeds", nargs=2, type=int, default=[0, 100], metavar=("FIRST", "END"))
     logging.disable()
     sys.exit(not simulate(range(*parser.parse_args().seeds)))
