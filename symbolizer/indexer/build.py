@@ -30,7 +30,7 @@ from symbolizer.reasons import LEAST_LINE_SHARE, NoSymbols, Quality, Reason
 _STRIPPED = "The file is stripped of all names, and no debug file was found for it."
 # An upper estimate, fitted to C, C++ and Rust programs.
 _LEAST_MEMORY = 128 << 20
-_MEMORY_FOR_A_BYTE = {"info": 0.25, "str": 2, "line": 8}
+_MEMORY_FOR_A_BYTE = {"info": 0.25, "str": 1.5, "line": 8}
 _SYMBOL_TABLES = (
     ("The symbol table", static_table, Quality.NAMES),
     ("MiniDebugInfo", mini_debug_table, Quality.NAMES),

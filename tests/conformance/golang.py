@@ -123,14 +123,15 @@ def _extract(directory):
     return _subject(Twins(full, extract(stripped, directory)))
 
 
-def _collector(_):
+def _collector(directory):
     """Go's DWARF has no line for the first instructions of generated functions, and this program has many of them."""
 
     def build(directory):
         subprocess.run([need("go"), "build", "-buildvcs=false", "-o", directory / "full", "."], cwd=SOURCE, check=True)
 
-    stripped = collector_binary()
-    full = cached(f"{stripped.parent.name}-unstripped", build) / "full"
+    # The cached Collector may have been built in another checkout, and so with other paths than this twin.
+    full = cached(f"{collector_binary().parent.name}-unstripped", build) / "full"
+    run(llvm("objcopy"), "--strip-all", full, stripped := directory / "stripped")
     expected = _subject(Twins(full, stripped), count=10 * ADDRESSES).expected
     lineless = [address for address, truth in expected.items() if truth.frames and not truth.frames[0][2]]
     answers = run(need("go"), "tool", "addr2line", full, input="".join(f"{address:x}\n" for address in lineless))
