@@ -11,7 +11,16 @@ from symbolizer.indexer.dwarf.scratch import Scratch
 from symbolizer.indexer.dwarf.sections import TABLES, Sections, chunks_of, copy_of, load
 from symbolizer.indexer.dwarf.split import merge_split_units
 from symbolizer.indexer.dwarf.split_files import find_skeletons
-from symbolizer.indexer.dwarf.units import LANGUAGE_GO, At, Data, Writable, blank, read_roots, reading_dwarf
+from symbolizer.indexer.dwarf.units import (
+    LANGUAGE_GO,
+    At,
+    Data,
+    Writable,
+    blank,
+    hide_declarations,
+    read_roots,
+    reading_dwarf,
+)
 from symbolizer.indexer.elf.file import ElfFile, MalformedFile
 from symbolizer.indexer.elf.ids import dwz_needed
 from symbolizer.indexer.symbol_map import SymbolMap
@@ -46,6 +55,7 @@ def prepare(
         lines = LineTables(elf, memoryview(copy_of(elf, elf.debug_section("line"))), symbols, scratch)
         scratch.write("line")
         lines.rewrite(info, tables)
+        hide_declarations(info, tables["abbrev"])
     prepared.folds, prepared.units = lines.folds, lines.units
     for name, table in tables.items():
         scratch.write(name, [table])

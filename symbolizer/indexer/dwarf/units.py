@@ -52,8 +52,13 @@ _SIZES = {int(form): size for size, forms in _FORMS_OF_SIZE.items() for form in 
 _INTO_ANOTHER_FILE = Form.STRP_SUP, Form.GNU_REF_ALT, Form.GNU_STRP_ALT
 _OFFSET_FORMS = {Form.STRP, Form.REF_ADDR, Form.SEC_OFFSET, Form.LINE_STRP, *_INTO_ANOTHER_FILE}
 DWARF64 = 0xFFFF_FFFF
+_NUMBER = rb"[\x80-\xff]*+[\0-\x7f]"
 # A code, a tag, a flag, and pairs of a name and a form. An implicit constant (0x21) follows its form.
-_ABBREVIATION = re.compile(rb"(?!\0)(N)N[\0\1](?:(?!\0\0)N(?:\x21N|N))*+\0\0".replace(b"N", rb"[\x80-\xff]*+[\0-\x7f]"))
+# The groups are the code and, for a subprogram with neither DW_AT_low_pc nor DW_AT_ranges, the tag.
+_ABBREVIATION = re.compile(
+    rb"(?!\0)(%(number)b)(?:(\x2e)[\0\1](?:(?![\x11\x55])%(pair)b)*+\0\0|%(number)b[\0\1](?:%(pair)b)*+\0\0)"
+    % {b"number": _NUMBER, b"pair": rb"(?!\0\0)%b(?:\x21%b|%b)" % (_NUMBER, _NUMBER, _NUMBER)}
+)
 
 
 @contextmanager
@@ -259,6 +264,16 @@ def read_roots(info: Data, abbreviations: Data) -> Iterator[tuple[Unit, Root]]:
 def split_id(unit: Unit, root: Root) -> int | None:
     """What pairs a skeleton with its split unit."""
     return root.number(At.GNU_DWO_ID) if unit.split_id is None else unit.split_id
+
+
+def hide_declarations(info: Data, abbreviations: bytearray) -> None:
+    """Gives functions without code another tag. `symbolic` then skips them quickly, and still finds their names."""
+    for start in {unit.abbreviations for unit in read_units(info)}:
+        at = start
+        while found := _ABBREVIATION.match(abbreviations, at):
+            if found[2]:
+                abbreviations[found.start(2)] = Tag.MEMBER
+            at = found.end()
 
 
 def blank(info: Writable, unit: Unit) -> None:
