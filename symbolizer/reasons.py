@@ -50,10 +50,13 @@ class NameStyle(StrEnum):
 class SourceUnavailable(Exception):
     """The source could not answer, and may later. The message holds no secret."""
 
-    def __init__(self, message: str, *, retry_at_once: bool = True) -> None:
-        """Asking again at once is no use after a timeout, or when our credentials were refused."""
+    def __init__(self, message: str, *, retry_at_once: bool = True, is_refusal: bool = False) -> None:
+        """Asking again at once is no use after a timeout, or when our credentials were refused.
+
+        `is_refusal` is a 401 or 403, which waiting is unlikely to cure, so it holds no record beyond `max_delay`.
+        """
         super().__init__(message)
-        self.retry_at_once = retry_at_once
+        self.retry_at_once, self.is_refusal = retry_at_once, is_refusal
 
 
 class NoSymbols(Exception):
