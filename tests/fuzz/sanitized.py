@@ -8,7 +8,7 @@ from functools import cache
 
 from tests.support.tools import ROOT, need
 
-TARGETS = ("index", "wire")  # those that reach compiled code
+TARGETS = ("index", "perf", "wire")  # those that reach compiled code
 _COPY = ROOT / "build" / "sanitized"
 
 

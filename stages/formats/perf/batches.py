@@ -1,25 +1,19 @@
 """Writes perf's samples as one OTLP batch, with a resource for each process."""
 
-from collections import defaultdict
 from typing import Any
 
 from stages.formats.perf.header import Header
 from stages.formats.perf.machine import Machine, Mapping, Process, Thread, program_of
 from stages.formats.perf.names import HAS_REUSED_PATH, KERNEL
-from stages.formats.perf.samples import Samples
+from stages.formats.perf.samples import EVENT_KINDS, Samples
 from stages.formats.pprof_header import DEFAULT_SAMPLE_TYPE
 from stages.formats.tables import Tables, any_value
+from stages.otlp.messages import class_of
 from stages.otlp.schema import tag_of
 from stages.wire.writer import Writer
 
 _STACKS, _LOCATIONS = tag_of("ProfilesDictionary.stack_table"), tag_of("Stack.location_indices")
 _LAST_TIME = 2**63 - 1
-
-
-def time_span(samples: Samples) -> tuple[int, int]:
-    """The first and the last time, on the recording's clock."""
-    times = [times for times, _ in samples.events.values()]
-    return min(map(min, times)), max(map(max, times))
 
 
 def to_batch(samples: Samples, machine: Machine, header: Header, clock_offset: int) -> bytes:
@@ -32,18 +26,21 @@ class _Converter:
         self._dictionary, self._types = self._tables.batch.dictionary, header.sample_types()
 
     def convert(self, samples: Samples, clock_offset: int) -> bytes:
-        first, last = time_span(samples)
-        clock_offset = min(max(clock_offset, -first), _LAST_TIME - last)  # a damaged clock must not overflow
-        span = {"time_unix_nano": max(first + clock_offset, 0), "duration_nano": min(last - first + 1, _LAST_TIME)}
+        first, last = samples.first_time, samples.last_time
+        clock_offset = max(min(clock_offset, _LAST_TIME - last), -first)  # a damaged clock must not overflow
+        span = {"time_unix_nano": first + clock_offset, "duration_nano": min(last - first + 1, _LAST_TIME)}
         self._add_locations(samples)
         self._add_stacks(samples)
-        by_process: dict[Process, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-        for (thread, event, stack), found in samples.events.items():
-            by_process[thread.process][event].append((thread, stack, *found))
-        for process, by_event in by_process.items():
-            profiles = self._add_resource(process).profiles
-            for event, rows in sorted(by_event.items()):
-                self._add_samples(profiles.add(**self._sample_type(event), **span).samples, rows, clock_offset)
+        threads: list[Thread] = list(samples.threads)
+        scopes: dict[Process, Any] = {}
+        profiles: dict[tuple[Process, int], Any] = {}
+        for key, writer in sorted(samples.written(clock_offset % 2**64, list(map(self._labels, threads))).items()):
+            process, event = threads[key // EVENT_KINDS].process, key % EVENT_KINDS
+            if process not in scopes:
+                scopes[process] = self._add_resource(process)
+            if (process, event) not in profiles:
+                profiles[process, event] = scopes[process].profiles.add(**self._sample_type(event), **span)
+            profiles[process, event].MergeFromString(writer.take())
         return self._tables.finish()
 
     def _add_resource(self, process: Process) -> Any:
@@ -70,17 +67,9 @@ class _Converter:
             "period": period,
         }
 
-    def _add_samples(self, samples: Any, rows: list[Any], clock_offset: int) -> None:
-        labels: dict[Thread, list[int]] = {}
-        for thread, stack, times, weights in rows:
-            if thread not in labels:
-                labels[thread] = self._tables.given({"thread.name": thread.name, "thread.id": thread.tid})
-            samples.add(
-                stack_index=stack,
-                attribute_indices=labels[thread],
-                values=weights,
-                timestamps_unix_nano=[max(time + clock_offset, 0) for time in times],
-            )
+    def _labels(self, thread: Thread) -> bytes:
+        indices = self._tables.given({"thread.name": thread.name, "thread.id": thread.tid})
+        return bytes(class_of("Sample")(attribute_indices=indices).SerializeToString())
 
     def _add_stacks(self, samples: Samples) -> None:
         writer = Writer()

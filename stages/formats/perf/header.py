@@ -7,11 +7,11 @@ from typing import NamedTuple
 from stages.errors import MalformedBatch
 from stages.formats.perf.names import KERNEL, is_module_path
 from stages.formats.perf.records import STACK_USER, Layout
+from stages.formats.perf.samples import EVENT_KINDS
 from stages.wire.reader import Reader
 
 BUILD_IDS, HOST_NAME, EVENT_NAMES, SAMPLE_TIMES, IS_DIRECTORY, CLOCK = 2, 3, 12, 21, 24, 29  # the features that matter
 KERNEL_MODE, USER_MODE, MODE_BITS = 1, 2, 7
-_MOST_EVENTS = 10_000
 _USES_FREQUENCY, _HAS_TRAILER = 1 << 10, 1 << 18
 _HAS_ID_SIZE, _ID_BYTES = 1 << 15, 20
 _CLOCKS, _DUMMY = ((1, 0), (1, 1)), (1, 9)
@@ -42,8 +42,8 @@ class Header:
 
     def add_event(self, attributes: bytes, ids: bytes) -> None:
         """`attributes` is a `perf_event_attr`."""
-        if len(self.events) >= _MOST_EVENTS:
-            raise MalformedBatch(f"it has over {_MOST_EVENTS:,} events")
+        if len(self.events) >= EVENT_KINDS:
+            raise MalformedBatch(f"it has over {EVENT_KINDS:,} events")
         fields = Reader(attributes)
         kind, _, config, rate, sample_type, read_format, flags = map(fields.fixed, (4, 4, 8, 8, 8, 8, 8))
         event, is_clock = Layout(sample_type, read_format, bool(flags & _HAS_TRAILER)), (kind, config) in _CLOCKS

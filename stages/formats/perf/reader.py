@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from stages.errors import MalformedBatch
-from stages.formats.perf.batches import time_span, to_batch
+from stages.formats.perf.batches import to_batch
 from stages.formats.perf.header import Header
 from stages.formats.perf.machine import Machine
 from stages.formats.perf.records import Entry
@@ -59,12 +59,12 @@ class Recording:
 
     def _batch(self, samples: Samples, is_last: bool) -> Iterator[bytes]:
         self._count += samples.count
-        if not samples.events:
+        if not samples.size:
             return
         if self._clock_offset is None:
             self._clock_offset = self._header.clock_offset
         if self._clock_offset is None:
-            last = self._header.last_sample_time or max(time_span(samples)[1], 0 if is_last else self._last_time())
+            last = self._header.last_sample_time or max(samples.last_time, 0 if is_last else self._last_time())
             self._clock_offset = (self._file_time or time.time_ns()) - last
         yield to_batch(samples, self._machine, self._header, self._clock_offset)
 

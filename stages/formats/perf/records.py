@@ -107,4 +107,7 @@ class Queue:
 
 
 def word_at(reader: Reader, at: int) -> int:
-    return reader.between(min(at, reader.end), reader.end).fixed(8)
+    """For a reader of a whole string of bytes. It then stands after that word."""
+    reader.at = 0
+    reader.skip(at)
+    return reader.fixed(8)

@@ -3,15 +3,16 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.commands.replay.root.folder import Root
-from symbolizer.executables import Defect, ExecutableId, FileFacts, Unusable
+from symbolizer.executables import ExecutableId, FileFacts, Unusable
 from symbolizer.reasons import Reason
-from symbolizer.sources.base import Downloads, Findings, Offer, Rejection, Source
+from symbolizer.sources.base import Downloads, Findings, Offer, Rejection, Source, SourceContext
+from symbolizer.sources.catalog import Catalog, Listing
 from symbolizer.sources.hints import NO_HINTS, Hints
-from symbolizer.sources.tree import signature_of, size_of
-from symbolizer.store.layout import spell_crc
+from symbolizer.sources.tree import Signature, signature_of, size_of
 
 _DEBUG = "/usr/lib/debug"
 
@@ -28,6 +29,15 @@ class RootSource(Source):
         self._by_key: dict[str, list[Offer | Rejection]] = defaultdict(list)  # an id, a checksum or a split unit
         self._recorded_paths: dict[str, str] = {}  # by id
 
+    async def start(self, context: SourceContext) -> None:
+        await super().start(context)
+        self._catalog, self._is_saved = Catalog(context.cache, self.name), True
+        self._catalog.load()
+
+    async def close(self) -> None:
+        with suppress(OSError):  # then the files are read again next time
+            (self._catalog.keep if self._is_saved else self._catalog.save)()
+
     async def add_programs(self, paths: Collection[str]) -> dict[str, FileFacts | Unusable]:
         """Takes in the files at these recorded paths, and says what each is. A path without a file is left out."""
         files = {path: file for path in paths if (file := self._root.file(path))}
@@ -39,13 +49,16 @@ class RootSource(Source):
         return found
 
     async def add_files(self, files: Iterable[Path]) -> list[FileFacts | Unusable]:
-        files = list(files)
-        new = [file for file in dict.fromkeys(files) if file not in self._contents]
-        contents = await self.context.inspect_all(new) if new else []
-        for file, content in zip(new, contents, strict=True):
+        """What a file is stays in the cache, so that a second run starts no child to read it."""
+        files, listings = list(files), self._catalog.listings
+        new = {file: signature_of(str(file)) or Signature("0") for file in files if file not in self._contents}
+        unread = [file for file in new if str(file) not in listings or listings[str(file)].signature != new[file]]
+        for file, content in zip(unread, await self.context.inspect_all(unread) if unread else (), strict=True):
+            self._catalog.put(str(file), Listing.of(new[file], content))
+            self._is_saved = False
+        for file in new:
             if file not in self._contents:  # another search may have been quicker
-                self._contents[file] = content
-                self._list(file, content)
+                self._list(file, listings[str(file)])
         return [self._contents[file] for file in files]
 
     async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
@@ -93,15 +106,11 @@ class RootSource(Source):
     def _under(self, keys: Iterable[str]) -> Findings:
         return list(dict.fromkeys(finding for key in keys for finding in self._by_key.get(key, ())))
 
-    def _list(self, file: Path, content: FileFacts | Unusable) -> None:
-        finding: Offer | Rejection
-        if isinstance(content, Unusable):
-            finding = Rejection(Reason.MALFORMED, f"{file}: {content.detail}", content.defect is Defect.TRUNCATED)
-            keys = list(content.ids or ())
-        elif signature := signature_of(str(file)):
-            finding = Offer(content, str(file), size_of(signature), revision=signature)
-            keys = [*content.ids, *content.split_units, spell_crc(content.crc)]
-        else:
-            return
-        for key in filter(None, keys):
-            self._by_key[key].append(finding)
+    def _list(self, file: Path, listing: Listing) -> None:
+        self._contents[file] = listing.content
+        for key in listing.ids:
+            if isinstance(content := self._contents[file], FileFacts):
+                size = size_of(listing.signature)
+                self._by_key[key].append(Offer(content, str(file), size, revision=listing.signature))
+            else:
+                self._by_key[key].append(Rejection(Reason.MALFORMED, f"{file}: {content.detail}"))

@@ -19,7 +19,7 @@ from pipeline.commands.replay.options import parse_bound, parse_time
 from pipeline.commands.replay.output import open_output, refuse_to_overwrite
 from pipeline.terminal import UsageError
 from stages.formats.pprof_reader import from_pprof
-from tests.support.batches import frames_of, nest
+from tests.support.batches import Builder, frames_of, nest
 from tests.support.meaning import edit, framed, in_revision, older_batch, profiles_of, typed
 from tests.support.tools import COMMAND, cli
 
@@ -336,3 +336,24 @@ def test_the_config_decides_whether_kernel_frames_are_looked_up(replay, tmp_path
     (tmp_path / "config").write_text(f"symbolizer: {{kernel_frames: {kernel_frames}}}")
     rows = json.loads(replay(PROFILES, "--config", "config", "--output", "out", "--report", "-").stdout)["executables"]
     assert [bool(row["answers"]) for row in rows if row["file_name"] == "vmlinux"] == [kernel_frames]
+
+
+def test_the_report_says_when_names_came_from_the_cache_alone(replay, symbol_flags, tmp_path):
+    assert "cache alone" not in replay(PROFILES, "--output", "out").stderr
+    said = " ".join(cli("replay", PROFILES, *symbol_flags[2:], "--output", tmp_path / "out").stderr.split())
+    listed = said.partition("from the cache alone")[2].partition(". To see")[0]
+    assert all(name in listed for name in ("checkout", "router", "thumbnailer"))
+
+
+def test_each_file_without_an_id_has_a_row_and_cannot_steer_the_terminal(replay, tmp_path):
+    batch = Builder()
+    for name, count in {"app\x1b[2J\n": 2, "other": 1}.items():
+        for _ in range(count):
+            batch.process([batch.location(batch.mapping(name), 0x1000)], {})
+    (tmp_path / "in").write_bytes(batch.bytes())
+    lines = replay("in", "--output", "out").stderr.split("\n")
+    assert [(line.split()[0], line.split()[3]) for line in lines[1:3]] == [
+        ("app\\x1b[2J\\n", "66.7%"),
+        ("other", "33.3%"),
+    ]
+    assert all(line.isprintable() for line in lines)
