@@ -182,7 +182,9 @@ def _redirected(url: URL, location: str) -> URL:
 
 def _check_status(status: int) -> None:
     if status in (401, 403):
-        raise _ErrorStatus(f"it refused us (HTTP {status}): check the source's headers", retry_at_once=False)
+        raise _ErrorStatus(
+            f"it refused us (HTTP {status}): check the source's headers", retry_at_once=False, is_refusal=True
+        )
     if status != 200:
         raise _ErrorStatus(f"it answered HTTP {status}", retry_at_once=status >= 500)
 

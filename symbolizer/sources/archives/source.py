@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 from symbolizer.cache.disk import DiskCache, Kind, key_of, mark_used, sha256_of
 from symbolizer.common.threads import FILES, TRANSFERS, in_thread
 from symbolizer.executables import FileFacts
-from symbolizer.packages.downloads import Blob, DownloadError
+from symbolizer.packages.downloads import Blob, DownloadError, Unobtainable
 from symbolizer.reasons import SourceUnavailable
 from symbolizer.sources.archives.contents import Archive, Contents, ElfFile
 from symbolizer.sources.archives.copies import StoreCopies
@@ -50,7 +50,8 @@ class _ArchiveOffer(Offer):
 
 def passing_failure(why: object, offers: Iterable[Offer] = ()) -> PartlyAnswered:
     """One failing archive or server must not shut the source for the others, so a failure is a partial answer."""
-    return PartlyAnswered(SourceUnavailable(str(why), retry_at_once=False), list(offers))
+    failure = SourceUnavailable(str(why), retry_at_once=False, is_refusal=isinstance(why, Unobtainable))
+    return PartlyAnswered(failure, list(offers))
 
 
 class ArchiveSource(Source):

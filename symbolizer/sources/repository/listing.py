@@ -61,7 +61,7 @@ class Listing:
         try:
             indexes = await in_thread(FILES, self._form.indexes, document.text)
         except ValueError as error:
-            raise DownloadError(f"{document.path} cannot be used: {error}") from None
+            raise Unobtainable(f"{document.path} cannot be used: {error}") from None
         failures = {}
         for index in indexes:
             try:
@@ -78,7 +78,7 @@ class Listing:
         for index, failure in failures.items():
             is_left_out = index.optional_group and carried and index.optional_group not in carried
             if not (is_left_out and isinstance(failure, Unobtainable)):
-                raise DownloadError(f"{failure}; the mirror may be in the middle of an update")
+                raise type(failure)(f"{failure}; the mirror may be in the middle of an update")
         self.pace.note_look(has_changed=state.tables != before)
 
     async def _loaded(self) -> _State:
