@@ -18,6 +18,9 @@ class Reason(StrEnum):
     UNSUPPORTED_REVISION = "unsupported_revision"
 
 
+LINES_LEFT_OUT = "Lines and inlined calls are left out"  # begins the note of an index whose DWARF was over a limit
+
+
 def out_of_memory(max_memory: int) -> str:
     return f"Indexing needs more than its limit of {max_memory / 2**20:,.0f} MiB of memory."
 

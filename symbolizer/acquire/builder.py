@@ -176,11 +176,13 @@ class Builder:
             fetched = await self._fetch_shared(key, inputs, files, slot)
             finished, is_complete = (fetched, True) if fetched else await self._build(inputs, files, slot)
             key = key if is_complete else self._key_without_lines(key)
-            self.outcomes["fetched" if fetched else "built"] += 1
+            self.outcomes["fetched" if fetched else "built" if is_complete else "too_large"] += 1
             to_share = files.new_file() if self._takers and is_complete and not fetched else None
             if to_share:
                 await in_thread(TRANSFERS, shutil.copyfile, finished, to_share)  # the cache's may be evicted meanwhile
             index = Index(finished)  # mapped first, so that it serves even if it is evicted at once
+            if not is_complete:
+                log.warning("%s gives only names: %s", inputs[0].offer.location, " ".join(index.image.notes))
             try:
                 await self.indexes.keep(key, finished)
             except BaseException:

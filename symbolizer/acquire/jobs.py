@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 
 from symbolizer.acquire.child import ChildEnded, for_a_child, start
 from symbolizer.executables import Defect, FileFacts, Unusable
-from symbolizer.reasons import NoSymbols, Reason, out_of_memory
+from symbolizer.reasons import LINES_LEFT_OUT, NoSymbols, Reason, out_of_memory
 
 _FAILED_ALLOCATION = re.compile(
     r"memory allocation of (\d+) bytes failed|std::bad_alloc|MemoryError|Cannot allocate|failed to map segment"
@@ -130,10 +130,10 @@ def _explain(ended: ChildEnded, limits: BuildLimits) -> NoSymbols:
 
 def _too_large_for_dwarf(error: NoSymbols, limits: BuildLimits, estimate: int) -> _DwarfFailed:
     if error.message != out_of_memory(limits.max_memory):
-        return _DwarfFailed(error, f"Lines and inlined calls are left out. {error}")
+        return _DwarfFailed(error, f"{LINES_LEFT_OUT}. {error}")
     needed = max(estimate, limits.max_memory * 3 // 2)
     note = (
-        f"Lines and inlined calls are left out: they need about {needed >> 20:,} MiB of memory, "
+        f"{LINES_LEFT_OUT}: they need about {needed >> 20:,} MiB of memory, "
         f"and a build may use {limits.max_memory >> 20:,} MiB."
     )
     return _DwarfFailed(error, note, needed)

@@ -110,4 +110,4 @@ async def test_an_index_without_lines_is_kept_until_there_is_more_memory(program
                         if handles[ids].image.quality is quality:
                             break
                     await asyncio.sleep(0.05)
-            assert pool.statistics().builds["built"] == built
+            assert sum(pool.statistics().builds.values()) == built
