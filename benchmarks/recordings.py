@@ -102,15 +102,17 @@ def _jvm(output):
     record(output, *_SAMPLING, need("java"), *flags, "Load.java", SECONDS)
 
 
-def _node(output):
+def _node(output, seconds=SECONDS, rate=4000):
     (output.parent / "load.js").write_text(_NODE)
-    record(output, *_SAMPLING, need("node"), "--perf-basic-prof", "load.js", SECONDS)
+    record(output, *_SAMPLING, "-F", rate, need("node"), "--perf-basic-prof", "load.js", seconds)
 
 
 def beside_perf(scratch):
     for name, make in {"redis": _redis, "mongod": _mongod, "a JVM": _jvm, "Node.js": _node}.items():
         make(recording := scratch / f"{make.__name__.lstrip('_')}.data")
         yield from _compare(name, recording, scratch)
+    _node(recording := scratch / "long.data", seconds=30, rate=10_000)  # here our start-up no longer decides
+    yield from _compare("Node.js at 10 kHz for 30 s", recording, scratch)
 
 
 def _compare(name, recording, scratch):

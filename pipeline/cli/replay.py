@@ -1,6 +1,7 @@
 """The `replay` command."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -142,9 +143,9 @@ def replay(
     given = {"since": since, "until": until}
     times = {name: nanoseconds(parse_time(f"--{name}", text)) for name, text in given.items() if text is not None}
     attributes = parse_pairs("--attribute", attribute)
-    wanted = Filter(
-        tuple(executable or ()), tuple(service or ()), tuple(sample_type or ()), attributes=attributes, **times
-    )
+    # perf's `page-faults` is the sample type `page_faults`.
+    types = tuple(spelling for name in sample_type or () for spelling in (name, re.sub("[-:]", "_", name)))
+    wanted = Filter(tuple(executable or ()), tuple(service or ()), types, attributes=attributes, **times)
     if wanted.since >= wanted.until:
         raise UsageError("--since must be earlier than --until")
     headers = parse_pairs("--header", header, fold_case=True)

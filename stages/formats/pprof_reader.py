@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from stages.errors import MalformedBatch
 from stages.formats import pprof_header
 from stages.formats.merged import Numbering
-from stages.formats.perf.names import is_kernel_path
+from stages.formats.perf.names import is_kernel_path, queryable
 from stages.formats.pprof_schema import Pprof
 from stages.formats.tables import Tables, any_value
 from stages.wire.fields import numbers, packed
@@ -22,10 +22,13 @@ _PROCESS_KEYS = _SERVICE, b"process.executable.name", b"process.executable.path"
 _KERNEL_HALF = 1 << 63
 
 
-def from_pprof(data: bytes, names_service: bool = False) -> bytes:
-    """`data` is not compressed. With `names_service`, its main program is its service. Raises MalformedBatch."""
+def from_pprof(data: bytes, for_backend: bool = False) -> bytes:
+    """`data` is not compressed. Raises MalformedBatch.
+
+    `for_backend` makes its main program its service, and the types of perf_to_profile names that Parca can query.
+    """
     try:
-        return _Converter(Pprof.FromString(data)).convert(names_service)
+        return _Converter(Pprof.FromString(data), for_backend).convert()
     except DecodeError:
         raise MalformedBatch("it is pprof, but cut off or damaged") from None
 
@@ -39,12 +42,13 @@ def _positions(table: Sequence[Any], what: str) -> dict[int, int]:
 
 
 class _Converter:
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, for_backend: bool) -> None:
+        self._for_backend = for_backend
         self._source, self._source_strings, self._tables = source, source.string_table[:], Tables()
         self._strings, self._attributes, self._given = self._tables.strings, self._tables.attributes, self._tables.given
         self._stacks: Numbering[bytes] = Numbering(b"")
 
-    def convert(self, names_service: bool) -> bytes:
+    def convert(self) -> bytes:
         dictionary = self._tables.batch.dictionary
         self._add_functions(dictionary.function_table)
         self._add_mappings(dictionary.mapping_table)
@@ -53,7 +57,7 @@ class _Converter:
         scope = resource.scope_profiles.add()
         self._describe_columns(scope.scope.attributes)
         self._add_profiles(scope.profiles)
-        if names_service and (program := self._program()):
+        if self._for_backend and (program := self._program()):
             resource.resource.attributes.add(key=_SERVICE, value=any_value(program))
         for stack in self._stacks:
             dictionary.stack_table.add(location_indices=numbers(stack))
@@ -72,13 +76,18 @@ class _Converter:
     def _string(self, index: int) -> int:
         return self._strings[self._text(index)]
 
+    def _type_name(self, index: int) -> bytes:
+        name = self._text(index)
+        is_perfs = self._for_backend and name.endswith((b"_sample", b"_event"))
+        return queryable(name.decode(errors="replace")).encode() if is_perfs else name
+
     def _value_type(self, source: Any) -> dict[str, int]:
         return {"type_strindex": self._string(source.type), "unit_strindex": self._string(source.unit)}
 
     def _describe_columns(self, attributes: Any) -> None:
         order = tuple(range(len(self._source.sample_type)))
         attributes.add(key=pprof_header.SAMPLE_TYPE_ORDER.encode(), value=any_value(order))
-        if default := self._text(self._source.default_sample_type):
+        if default := self._type_name(self._source.default_sample_type):
             attributes.add(key=pprof_header.DEFAULT_SAMPLE_TYPE.encode(), value=any_value(default))
 
     def _add_functions(self, table: Any) -> None:
@@ -140,7 +149,7 @@ class _Converter:
 
     def _column_types(self) -> list[tuple[bytes, bytes]]:
         """The second of two equal columns becomes NAME_2. Whoever reads OTLP adds up profiles of one type."""
-        given = [(self._text(kind.type), self._text(kind.unit)) for kind in self._source.sample_type]
+        given = [(self._type_name(kind.type), self._text(kind.unit)) for kind in self._source.sample_type]
         taken, seen, types = set(given), Counter[tuple[bytes, bytes]](), []
         for kind in given:
             seen[kind] += 1

@@ -7,9 +7,11 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from pipeline.terminal import Failure, UsageError, printable
+from symbolizer.common.compression import PIECE_BYTES, BadCompression, codec_of, expand
 
 STANDARD_STREAM = "-"
 _SYMBOL_LIST = re.compile(r"perf-\d+\.map|kallsyms")
@@ -36,8 +38,12 @@ def refuse_to_overwrite(output: str, inputs: Iterable[str], flag: str = "--outpu
 
 
 def _is_symbol_file(path: str) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(4) == b"\x7fELF" or bool(_SYMBOL_LIST.fullmatch(os.path.basename(os.path.realpath(path))))
+    """It may be compressed, as a store keeps it."""
+    if _SYMBOL_LIST.fullmatch(os.path.basename(os.path.realpath(path))):
+        return True
+    with suppress(OSError, BadCompression), open(path, "rb") as file:
+        codec, chunks = codec_of(file.peek(8)), iter(partial(file.read, PIECE_BYTES), b"")
+        return next(expand(codec, chunks) if codec else chunks, b"").startswith(b"\x7fELF")
     return False
 
 

@@ -95,9 +95,9 @@ class Worker:
 
     def _unpacked(self, job: Job, result: Result) -> Iterator[Piece]:
         # In a merged format, a service would become a root frame or a label that the pprof input did not have.
-        names_service = not self._task.format.is_merged or bool(self._task.wanted.services)
+        for_backend = not self._task.format.is_merged or bool(self._task.wanted.services)
         for stored in job:
-            for found in unpack(stored, self._task.limits, names_service) if isinstance(stored, Piece) else [stored]:
+            for found in unpack(stored, self._task.limits, for_backend) if isinstance(stored, Piece) else [stored]:
                 if isinstance(found, Piece):
                     yield found
                 elif isinstance(found, Damage):

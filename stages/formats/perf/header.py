@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from stages.errors import MalformedBatch
-from stages.formats.perf.names import KERNEL, is_module_path
+from stages.formats.perf.names import KERNEL, is_module_path, queryable
 from stages.formats.perf.records import STACK_USER, Layout
 from stages.formats.perf.samples import EVENT_KINDS
 from stages.wire.reader import Reader
@@ -89,7 +89,7 @@ class Header:
             self.build_ids[path].add(build_id[:size] if misc & _HAS_ID_SIZE else build_id)
 
     def sample_types(self) -> list[SampleType]:
-        """One for each event, with names that differ, of the letters, digits and `_` that Parca's queries allow."""
+        """One for each event, with names that differ."""
         types, taken = [], {"samples"}
         for event, kind in zip(self.events, self._kinds, strict=True):
             if event.is_counted:  # as the eBPF profiler sends CPU time, so that the two add up
@@ -97,8 +97,8 @@ class Header:
                 continue
             has_name = event.number < len(self._names)
             given = self._names[event.number] if has_name else _USUAL_NAMES.get(kind, f"event_{kind[0]}_{kind[1]}")
-            name = _identifier(_MODIFIERS.sub("", given))
-            name = _identifier(given) if name in taken else name
+            name = queryable(_MODIFIERS.sub("", given))
+            name = queryable(given) if name in taken else name
             while name in taken:
                 name += f"_{event.number + 1}"
             taken.add(name)
@@ -127,8 +127,3 @@ def _event_name(fields: Reader, attribute_bytes: int) -> str:
     ids, name = fields.fixed(4), _string(fields)
     fields.skip(8 * ids)
     return name.decode(errors="replace")
-
-
-def _identifier(name: str) -> str:
-    name = "_".join(re.findall("[A-Za-z0-9]+", name))
-    return name if name[:1].isalpha() else f"event_{name}"

@@ -16,6 +16,12 @@ def jit_map_path(pid: int) -> str:
     return f"/tmp/perf-{pid}.map"
 
 
+def queryable(name: str) -> str:
+    """An event's name in the letters, digits and `_` that Parca's queries allow."""
+    name = "_".join(re.findall("[A-Za-z0-9]+", name))
+    return name if name[:1].isalpha() else f"event_{name}"
+
+
 def is_module_path(path: bytes) -> bool:
     """perf writes `[name]` for a module whose file it did not find."""
     return bool(re.fullmatch(rb"\[[\w-]+\]|.*\.ko(\.\w+)?", path))

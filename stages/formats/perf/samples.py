@@ -73,7 +73,8 @@ class Samples:
             ends.items[group] += 1
         if sys.byteorder != "little":
             times.byteswap()
-        writers, timestamps, start = {}, times.tobytes(), 0
+        writers: dict[int, Writer] = {}
+        timestamps, start = times.tobytes(), 0
         for group in range(groups.size):
             if (writer := writers.get(groups.firsts[group])) is None:
                 writer = writers[groups.firsts[group]] = Writer()

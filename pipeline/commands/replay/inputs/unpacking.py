@@ -21,19 +21,19 @@ from symbolizer.common.compression import BadCompression, ExpandsTooFar, decompr
 _BETWEEN_DOCUMENTS = re.compile(r"[\s\ufeff\x1a\x1e\[\],]*")
 
 
-def unpack(piece: Piece, limits: Limits = DEFAULT_LIMITS, names_service: bool = False) -> Iterator[Piece | Damage]:
+def unpack(piece: Piece, limits: Limits = DEFAULT_LIMITS, for_backend: bool = False) -> Iterator[Piece | Damage]:
     try:
         codec = compression_of(piece.data)
         data = decompress(codec, piece.data, MOST_RECORD_BYTES) if codec else piece.data
         if what := other_format(data):
             yield piece.damaged(what)
         elif is_legacy(data):
-            yield piece._replace(data=from_pprof(from_legacy(data, limits), names_service), was_pprof=True)
+            yield piece._replace(data=from_pprof(from_legacy(data, limits), for_backend), was_pprof=True)
         elif piece.line or is_json(data):
             yield from _documents(piece, as_text(data), limits)
         elif identify(data) is Content.PPROF:
             check_entries(data, limits, Pprof)
-            yield piece._replace(data=from_pprof(data, names_service), was_pprof=True)
+            yield piece._replace(data=from_pprof(data, for_backend), was_pprof=True)
         else:
             check_entries(data, limits)
             check_samples(data)

@@ -18,6 +18,7 @@ from symbolizer.pool.pool import Pool
 from symbolizer.sources.hints import Hints
 
 _DELETED = " (deleted)"
+_OLD_COPIES = "perf record keeps a copy of the one that ran, which --symbols ~/.debug finds."
 
 
 class MappedFiles:
@@ -40,8 +41,8 @@ class MappedFiles:
             if not isinstance(content, FileFacts):
                 self._remark_on_no_file(mapping, content)
             elif _is_another_build(mapping.ids, content.ids):
-                own = content.ids.gnu or content.ids.go or "none"
-                self._remarks[mapping.path] = f"The file under --root is another build: its build id is {own}."
+                own = content.ids.gnu or content.ids.go or "without an id"
+                self._remarks[mapping.path] = f"The file under --root is another build ({own}). {_OLD_COPIES}"
             elif _lacks_an_id(mapping.ids, content.ids):
                 if doubt := self._doubt(batch, mapping, content, unchanged_since):
                     self._remarks[mapping.path] = doubt

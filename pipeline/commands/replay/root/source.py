@@ -46,6 +46,8 @@ class RootSource(Source):
         programs = {path: facts for path, facts in found.items() if isinstance(facts, FileFacts)}
         self._recorded_paths.update((key, path) for path, facts in programs.items() for key in facts.ids if key)
         await self._add(place for path, facts in programs.items() for place in self._debug_places(path, facts))
+        # An earlier batch may have had one of these at a path where it was missing.
+        self.context.changed([key for facts in programs.values() for key in facts.ids if key])
         return found
 
     async def add_files(self, files: Iterable[Path]) -> list[FileFacts | Unusable]:

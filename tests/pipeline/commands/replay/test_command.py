@@ -261,11 +261,11 @@ def test_an_input_is_never_overwritten(replay, tmp_path):
             refuse_to_overwrite(str(tmp_path / make_link.__name__), [str(stored)])
 
 
-@pytest.mark.parametrize("flags", [["--output", "app"], ["--output", "out", "--report", "app"]])
-def test_a_symbol_file_is_never_overwritten(replay, tmp_path, flags):
-    (tmp_path / "app").write_bytes(b"\x7fELF and the rest")
-    assert "app is a program or a symbol file" in replay(PROFILES, *flags, status=2).stderr
-    assert (tmp_path / "app").read_bytes() == b"\x7fELF and the rest"
+@pytest.mark.parametrize(("flag", "pack"), [("--output", bytes), ("--output", gzip.compress), ("--report", bytes)])
+def test_a_symbol_file_is_never_overwritten(replay, tmp_path, flag, pack):
+    (tmp_path / "app").write_bytes(content := pack(b"\x7fELF and the rest"))
+    assert "app is a program or a symbol file" in replay(PROFILES, "--output", "out", flag, "app", status=2).stderr
+    assert (tmp_path / "app").read_bytes() == content
 
 
 def test_a_terminal_shows_progress(symbol_flags, tmp_path):

@@ -89,6 +89,15 @@ def test_a_pprof_without_a_time_gets_its_files_and_a_service_from_its_program(re
     assert {one["timeUnixNano"] for one in resource["scopeProfiles"][0]["profiles"]} == {str(17 * 10**17)}
 
 
+def test_a_backend_gets_sample_types_that_it_can_query_and_tell_apart(replay, tmp_path):
+    columns = {"sample_type": [{"type": at} for at in (1, 2, 2)], "sample": [{"value": [1, 2, 3]}]}
+    (tmp_path / "in").write_bytes(Pprof(string_table=[b"", b"cpu-clock_sample", b"a"], **columns).SerializeToString())
+    flags = "--sample-type", "cpu-clock_sample", "--sample-type", "a*", "--format", "otlp-json", "--output", "-"
+    batch = json.loads(replay("in", *flags).stdout)
+    types = [one["sampleType"]["typeStrindex"] for one in batch["resourceProfiles"][0]["scopeProfiles"][0]["profiles"]]
+    assert [batch["dictionary"]["stringTable"][at] for at in types] == ["cpu_clock_sample", "a", "a_2"]
+
+
 @pytest.fixture(scope="module")
 def program(tmp_path_factory):
     return compile_source(tmp_path_factory.mktemp("program") / "app", SOURCE, "-O1", "-g", "-fno-omit-frame-pointer")

@@ -78,6 +78,16 @@ def test_a_file_without_an_id_is_believed_unless_its_segments_contradict_the_map
     assert all("segments do not fit" in rows[name]["detail"] for name in ("larger", "smaller"))
 
 
+def test_a_rebuild_without_an_id_is_not_named_from_the_index_of_the_last(place, replay):
+    """Only the middle of the file changes, so both builds have one htlhash."""
+    program = compile_source(place("app"), SOURCE % 9000, "-O1", "-Wl,--build-id=none")
+    program.write_bytes(program.read_bytes() + bytes(4096))
+    data = pipe(in_work(program, "/app", 1))
+    assert replay(data)[0] == ["work 1"]
+    program.write_bytes(program.read_bytes().replace(b"work\0", b"play\0"))
+    assert replay(data)[0] == ["play 1"]
+
+
 def test_a_base_is_not_named_from_a_file_without_an_id_that_was_built_after_it(place, replay, tmp_path):
     data = pipe(in_work(compile_source(place("app"), SOURCE % 1, "-O1", "-Wl,--build-id=none"), "/app", 1))
     (tmp_path / "old").write_bytes(data)
