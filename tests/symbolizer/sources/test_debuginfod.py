@@ -216,11 +216,11 @@ async def test_a_silent_server_holds_batches_no_longer_than_max_wait(new_pool, s
 async def test_a_failed_build_is_remembered_and_a_weaker_file_serves(new_pool, server, alpha, monkeypatch):
     build_index, attempts = jobs.build_index, []
 
-    async def without_room_for_dwarf(files, output, limits):
+    async def without_room_for_dwarf(files, *arguments):
         attempts.append(len(files))
         if len(files) > 1:
             raise NoSymbols(Reason.TOO_LARGE, "It needs too much memory.")
-        await build_index(files, output, limits)
+        return await build_index(files, *arguments)
 
     monkeypatch.setattr(jobs, "build_index", without_room_for_dwarf)
     server.add(alpha.ids.gnu, debuginfo=alpha.debug, executable=alpha.names_only)
