@@ -83,9 +83,6 @@ def is_set_by_hand(ids: ExecutableId) -> bool:
     return bool(ids.gnu or ids.go) and not (gnu or go)
 
 
-is_redacted = is_set_by_hand
-
-
 def is_exact(wanted: ExecutableId, facts: FileFacts) -> bool:
     """Whether this is the very file that ran."""
     return bool(wanted.htlhash) and wanted.htlhash == facts.ids.htlhash

@@ -127,7 +127,7 @@ class Finder:
     def hint(self, hints: Mapping[ExecutableId, Hints]) -> None:
         """Call it just before a lease or `pending`. It starts the searches, the most frames first."""
         now = time.time()
-        for ids, given in sorted(hints.items(), key=lambda item: item[1].frames):
+        for ids, given in sorted(reversed(list(hints.items())), key=lambda item: item[1].frames):
             row = self.table.ask(ids, now)
             known, row.hints, row.hinted_at = row.hints, row.hints.updated(given), now
             if row.work:

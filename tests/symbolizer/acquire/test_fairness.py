@@ -32,9 +32,9 @@ async def test_the_most_waiting_frames_go_first(new_pool, monkeypatch):
     order = []
 
     class Recording(NumberedSource):
-        async def find(self, ids, new_file, hints):
+        async def find(self, ids, downloads, hints):
             order.append(int(ids.gnu, 16))
-            return await super().find(ids, new_file, hints)
+            return await super().find(ids, downloads, hints)
 
     source = Recording()
     source.gate.clear()
@@ -67,7 +67,7 @@ async def test_slow_downloads_are_reported_and_hold_up_no_small_file(new_pool, s
         await eventually(lambda: len(under_way) >= min(trickling, guarded_source.LOOKUPS_AT_ONCE))
         await eventually(lambda: len(pool.finder.sources[0]._lookups._waiting) == 0 and "is slow" in caplog.text)
         assert pool.explain(numbered(1)).answers[server.url].startswith("slow: ")
-        assert pool.pending([numbered(1)], 0.001)
+        assert pool.finder.pending([numbered(1)])
         guarded_source.SLOW_AFTER_SECONDS = 500  # or a busy machine makes the small file slow too
         assert await name_in(pool, program, max_wait=90) == "alpha"
 
@@ -107,8 +107,8 @@ async def test_downloads_wait_for_the_builds(new_pool, monkeypatch):
     class Downloading(NumberedSource):
         downloads_to_find, holds_indexes = True, False
 
-        async def find(self, ids, new_file, hints):
-            (offer,) = await super().find(ids, new_file, hints)
+        async def find(self, ids, downloads, hints):
+            (offer,) = await super().find(ids, downloads, hints)
             (path := new_file()).write_text(ids.gnu)
             await asyncio.sleep(0.02)
             return [
@@ -127,9 +127,9 @@ async def test_downloads_wait_for_the_builds(new_pool, monkeypatch):
 
 async def test_a_cold_start_finds_every_program_among_many_misses(new_pool):
     class Sparse(NumberedSource):
-        async def find(self, ids, new_file, hints):
+        async def find(self, ids, downloads, hints):
             await asyncio.sleep(0.002)
-            return await super().find(ids, new_file, hints) if int(ids.gnu, 16) % 11 == 0 else []
+            return await super().find(ids, downloads, hints) if int(ids.gnu, 16) % 11 == 0 else []
 
     async with new_pool(Sparse()) as pool:
         start(pool, numbers := range(1, 331))

@@ -100,7 +100,8 @@ async def test_a_program_without_a_build_id_is_joined_by_its_debuglink(new_pool,
         assert isinstance(await name_in(pool, program), Reason)
         await add(program.debug)
         await until_named(pool, program, with_lines=True)
-        await eventually(lambda: not pool.pending([program.ids], 1000))
+        await pool.finder.start_deferring(1000)
+        await eventually(lambda: not pool.finder.pending([program.ids]))
 
 
 def test_a_checksum_that_agrees_by_chance_joins_nothing():
