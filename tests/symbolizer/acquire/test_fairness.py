@@ -109,7 +109,7 @@ async def test_downloads_wait_for_the_builds(new_pool, monkeypatch):
 
         async def find(self, ids, downloads, hints):
             (offer,) = await super().find(ids, downloads, hints)
-            (path := new_file()).write_text(ids.gnu)
+            (path := downloads.new_file()).write_text(ids.gnu)
             await asyncio.sleep(0.02)
             return [
                 type(offer)(offer.facts, ids.gnu, 40, hashlib.sha256(ids.gnu.encode()).hexdigest(), downloaded=path)
