@@ -39,9 +39,9 @@ def start_on_a_large_cache(scratch):
 
 
 async def _many_misses(scratch):
-    for name in ("symbols", "store", "added"):
+    for name in ("symbols", "added"):
         (scratch / name).mkdir()
-    sources = [{"directory": {"path": scratch / "symbols"}}, {"store": {"url": (scratch / "store").as_uri()}}]
+    sources = [{"directory": {"path": scratch / "symbols"}}]
     async with running(scratch, sources) as stage:
         await _send(stage, range(50_000))
         before = cpu_seconds(stage.process.pid)

@@ -4,18 +4,18 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from math import inf
 
-from symbolizer.acquire.builder import LASTING, Builder, Made
+from symbolizer.acquire.builder import LASTING, Made
 from symbolizer.acquire.files import Files, Unfit
-from symbolizer.acquire.guarded_source import GuardedSource
 from symbolizer.acquire.matching import Ambiguous, Rank, is_index_of, is_same_program, well_formed
 from symbolizer.acquire.pointers import Pointer, read_pointer, write_pointer
-from symbolizer.acquire.search import Candidate, Search
+from symbolizer.acquire.search import Candidate, FileSearch
+from symbolizer.acquire.services import Services
 from symbolizer.acquire.trust import Claim
 from symbolizer.acquire.work import Outcome, Work
 from symbolizer.cache.disk import Kind
@@ -23,8 +23,7 @@ from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import ExecutableId
 from symbolizer.index.reader import Index
 from symbolizer.reasons import Quality, Reason, SourceUnavailable
-from symbolizer.settings import Settings
-from symbolizer.sources.base import Rejection, SourceContext
+from symbolizer.sources.base import Rejection
 from symbolizer.store.origin import Origin
 
 log = logging.getLogger(__name__)
@@ -48,23 +47,15 @@ _DISK_FULL = os.strerror(errno.ENOSPC)  # a child process reports it only in wor
 Install = Callable[[Pointer | None, Index | None], None]
 
 
-@dataclass(frozen=True)
-class Services:
-    sources: Sequence[GuardedSource]
-    context: SourceContext
-    builder: Builder
-    settings: Settings
-
-
 class Acquisition:
     def __init__(
         self, ids: ExecutableId, current: Pointer | None, services: Services, install: Install, work: Work
     ) -> None:
         self._asked_for, self._wanted, self._current, self._install = ids, well_formed(ids), current, install
-        self._builder, self._cache, self._settings = services.builder, services.context.cache, services.settings
+        self._builder, self._cache, self._settings = services.builder, services.cache, services.settings
         self._earlier = _claim_of(current)
         self._files = Files(services.context, work)
-        self._search = Search(self._wanted, services.sources, self._files, work)
+        self._search = FileSearch(self._wanted, services.sources, self._files, work)
         self._sources, self._work = {source.name: source for source in services.sources}, work
         self._is_unconfirmed = False  # a store could not say whether the index's files are still in it
 
@@ -237,6 +228,7 @@ class Acquisition:
             (*search.watched.difference(self._asked_for), *digests),
             tuple(search.rivals),
             failed,
+            failed and sum(reason in _PASSING for reason in reasons) == search.refusals,
             self._settings.retry_failed if failed else retry_in,
             may_arrive,
             may_arrive and search.may_gain_files_unannounced,

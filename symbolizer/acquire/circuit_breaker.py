@@ -4,6 +4,7 @@ import time
 from collections.abc import Hashable
 
 from symbolizer.common.backoff import backoff
+from symbolizer.reasons import SourceUnavailable
 
 FAILURES_THAT_OPEN_THE_BREAKER = 5
 
@@ -15,7 +16,7 @@ class Breaker:
     """
 
     def __init__(self, longest_pause: float) -> None:
-        self.last_error = ""
+        self._last_error, self._was_refusal = "", False
         self._longest_pause = longest_pause
         self._failures: set[Hashable] = set()
         self._pauses = backoff(1.0, longest_pause)
@@ -37,17 +38,14 @@ class Breaker:
     def succeeded(self) -> None:
         self._failures.clear()
 
-    def failed(self, subject: Hashable, error: str) -> None:
+    def failed(self, subject: Hashable, error: SourceUnavailable) -> None:
         if not self.is_open:
             self._pauses = backoff(1.0, self._longest_pause)
             self._pause = next(self._pauses)
             self._failures.add(subject)
-        self.last_error, self._probe_at = error, time.monotonic() + self._pause
+        self._last_error, self._was_refusal = str(error), error.is_refusal
+        self._probe_at = time.monotonic() + self._pause
 
-
-def __getattr__(name: str):  # type: ignore[no-untyped-def]
-    if name != "GuardedSource":
-        raise AttributeError(name)
-    from symbolizer.acquire.guarded_source import GuardedSource
-
-    return GuardedSource
+    def error(self) -> SourceUnavailable:
+        """For a request that it does not admit."""
+        return SourceUnavailable(f"not asked, since it keeps failing: {self._last_error}", is_refusal=self._was_refusal)

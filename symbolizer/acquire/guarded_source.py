@@ -39,7 +39,7 @@ _MOST_REMEMBERED, _MOST_CHANGES = 10_000, 40_000
 class Answer:
     findings: Findings
     expires: float = inf  # on the monotonic clock
-    failure: str = ""  # why the source may hold more than `findings`
+    failure: SourceUnavailable | None = None  # why the source may hold more than `findings`
     asked_at: float = 0.0
 
 
@@ -133,14 +133,14 @@ class GuardedSource:
 
     async def _through_breaker(self, subject: Hashable, request: Callable[[], Awaitable[T]], may_probe: bool) -> T:
         if not self._breaker.admits(may_probe):
-            raise SourceUnavailable(f"not asked, since it keeps failing: {self._breaker.last_error}")
+            raise self._breaker.error()
         try:
             result = await self._try(request, () if self._breaker.is_open else PAUSES_BETWEEN_TRIES)
         except PartlyAnswered:
             self._breaker.succeeded()  # or a server that refuses one kind of file would be asked for none
             raise
         except SourceUnavailable as error:
-            self._breaker.failed(subject, str(error))
+            self._breaker.failed(subject, error)
             raise
         if self._breaker.is_open:
             log.info("The symbol source %s answers again", self.name)
@@ -192,7 +192,7 @@ class GuardedSource:
 
     async def _collect(
         self, question: Hashable, request: Callable[[], Awaitable[Findings]], work: Work
-    ) -> tuple[Findings, str]:
+    ) -> tuple[Findings, SourceUnavailable | None]:
         """The findings, and why they may be incomplete. What one try has downloaded outlasts the next."""
         received: dict[str, Offer] = {}
 
@@ -210,8 +210,8 @@ class GuardedSource:
         except SourceUnavailable as error:
             if not received:
                 raise
-            return list(received.values()), str(error)
-        return [received.get(found.sha256, found) if isinstance(found, Offer) else found for found in findings], ""
+            return list(received.values()), error
+        return [received.get(found.sha256, found) if isinstance(found, Offer) else found for found in findings], None
 
     def _counted(self, findings: Findings) -> Findings:
         outcomes = ["found" if isinstance(found, Offer) else found.reason.value for found in findings]

@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
         return Claim(self.offer.facts, self.offer.origin, self.source.name, self.source.source.uses_hints)
 
 
-class Search:
+class FileSearch:
     """One pass over the sources. It also keeps what an operator would want to know of that pass."""
 
     def __init__(
@@ -47,6 +47,7 @@ class Search:
         self.problems: list[Rejection] = []
         self.watched = set(filter(None, wanted))  # ids under which a new file would matter
         self.expires = inf  # when the first remembered answer does, on the monotonic clock
+        self.refusals = 0  # how many of the problems are a source's refusal to answer us
         self.has_remote_failure = False  # so a better file may exist than any that was found
         self._sources = [source for source in sources if source.source.may_ask(work.hints)]
         self._found: list[Candidate] = []
@@ -203,7 +204,7 @@ class Search:
         except SourceUnavailable as error:
             self._unavailable.add(source)
             self.answers[source.name] = f"{Reason.SOURCE_UNAVAILABLE}: {error}"
-            self._note_failure(source, str(error))
+            self._note_failure(source, error)
             return []
         self.expires = min(self.expires, answer.expires)
         self.problems += [found for found in answer.findings if isinstance(found, Rejection)]
@@ -217,8 +218,9 @@ class Search:
         offers = [Candidate(found, source) for found in answer.findings if isinstance(found, Offer)]
         return sorted(offers, key=lambda found: (-found.offer.origin, -found.offer.size, found.stamp))
 
-    def _note_failure(self, source: GuardedSource, failure: str) -> None:
+    def _note_failure(self, source: GuardedSource, failure: SourceUnavailable) -> None:
         self.problems.append(Rejection(Reason.SOURCE_UNAVAILABLE, f"{source.name}: {failure}"))
+        self.refusals += failure.is_refusal
         self.has_remote_failure |= source.source.remote
 
     def _describe(self, findings: Findings) -> str:

@@ -38,6 +38,7 @@ class Outcome:
     watched: tuple[str, ...] = ()  # ids, beside its own, under which a new file would matter
     rivals: tuple[str, ...] = ()
     failed: bool = False  # for a passing cause, so it is tried again with backoff
+    is_refused: bool = False  # it failed only because sources refused us, which counts as a miss
     retry_in: float = inf  # seconds; after a failure, the longest pause
     may_arrive: bool = False  # nothing but a file is lacking, or the rest of one
     may_arrive_unannounced: bool = False  # and a source that was asked would not report it

@@ -1,20 +1,16 @@
-"""Runs the searches that the table wants, over the present sources, and wakes those who wait for them."""
+"""Runs the searches that the table wants, and wakes those who wait for them."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AsyncExitStack
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import partial
 from math import inf
 from weakref import WeakValueDictionary
 
-from symbolizer.acquire import jobs
-from symbolizer.acquire.acquisition import Acquisition, Services
-from symbolizer.acquire.builder import Builder
-from symbolizer.acquire.guarded_source import GuardedSource
+from symbolizer.acquire.acquisition import Acquisition
 from symbolizer.acquire.pointers import Pointer, keep_in_cache
+from symbolizer.acquire.services import Services
 from symbolizer.acquire.work import Outcome, Work
 from symbolizer.cache.disk import DiskCache
 from symbolizer.common.events import wait_for
@@ -25,7 +21,7 @@ from symbolizer.pool.snapshots import Snapshots
 from symbolizer.pool.table import Row, Table
 from symbolizer.reasons import Reason
 from symbolizer.settings import Settings
-from symbolizer.sources.base import Source, SourceContext
+from symbolizer.sources.base import Source
 from symbolizer.sources.hints import Hints
 
 log = logging.getLogger(__name__)
@@ -39,19 +35,9 @@ class Finder:
     def __init__(self, cache: DiskCache, settings: Settings, keep: Callable[[ExecutableId, str, Index], None]) -> None:
         """`keep` takes over each index that is found, with its key."""
         self.table = Table(time.time, on_change=self._wake)
-        self.builder = Builder(cache, settings)
-        self.sources: list[GuardedSource] = []
-        self._cache, self._settings, self._keep = cache, settings, keep
-        self._context = SourceContext(
-            cache,
-            settings.max_file_bytes,
-            jobs.Inspector().inspect,
-            jobs.inspect_files,
-            lambda _: None,
-            settings.retry_missing,
-        )
+        self.services = Services(cache, settings, self._announce)
+        self._keep = keep
         self._searches: set[asyncio.Task[None]] = set()
-        self._closing: set[asyncio.Task[None]] = set()  # each waits to close sources that were removed
         self._changed: WeakValueDictionary[ExecutableId, asyncio.Event] = WeakValueDictionary()
         self._snapshots: Snapshots | None = None
         self._tidier: asyncio.Task[None] | None = None
@@ -69,8 +55,8 @@ class Finder:
     async def start_deferring(self, max_delay: float) -> None:
         """Call it once, before `pending`. It reads which misses are known, waiting 2 seconds at most for stores."""
         self.table.max_delay = max_delay
-        self._snapshots = Snapshots(self.table, self._cache, lambda: [guarded.source for guarded in self.sources])
-        await self._snapshots.start()
+        self._snapshots = Snapshots(self.table, self.services)
+        await self._snapshots.read()
 
     async def close(self) -> None:
         tasks = [*self._searches, *filter(None, [self._tidier])]
@@ -80,32 +66,14 @@ class Finder:
         await asyncio.gather(*tasks, return_exceptions=True)
         for changed in list(self._changed.values()):
             changed.set()
-        self._mark_used(row.pointer for row in self.table.seen_since(self._tidied_at))
-        await asyncio.gather(*self._closing, *([self._snapshots.close()] if self._snapshots else []))
-        await _close_after((), [guarded.source for guarded in self.sources])
-        self.table = Table(time.time, on_change=self._wake)
-        self.sources, self._snapshots = [], None
+        self.services.mark_used(row.pointer for row in self.table.seen_since(self._tidied_at))
+        if self._snapshots:
+            await self._snapshots.close()
+        await self.services.close()
+        self.table, self._snapshots = Table(time.time, on_change=self._wake), None
 
     async def replace_sources(self, sources: Iterable[Source]) -> None:
-        """If a new source fails to start, nothing changes. A source that stays keeps its remembered answers.
-
-        A removed source gets no new question, and is closed once the searches that are under way have ended.
-        """
-        removed, wanted = {guarded.source: guarded for guarded in self.sources}, []
-        async with AsyncExitStack() as undo:
-            for source in sources:
-                if (guarded := removed.pop(source, None)) is None:
-                    guarded = GuardedSource(source, self._settings, self.builder.keeps_up)
-                    await source.start(replace(self._context, changed=partial(self._announce, guarded)))
-                    undo.push_async_callback(source.close)
-                wanted.append(guarded)
-            undo.pop_all()
-        self.sources = self.builder.sources = wanted
-        for guarded in removed.values():
-            guarded.is_removed = True
-        closing = asyncio.create_task(_close_after(list(self._searches), removed))
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
+        await self.services.replace_sources(sources, self._searches)
         self.table.mark_stale()
 
     def needs_hints(self, executables: Iterable[ExecutableId]) -> list[ExecutableId]:
@@ -119,7 +87,8 @@ class Finder:
                     row.work.batches += 1
                 # Hints last longer as a row ages, since new ones cost a pass over a batch's samples.
                 pause = min(max((now - row.first_seen) / 10, _SHORTEST_HINT_PAUSE_SECONDS), _LONGEST_HINT_PAUSE_SECONDS)
-                if row.hinted_at == -inf or (abs(now - row.hinted_at) > pause and self._could_use_more(row.hints)):
+                is_old = abs(now - row.hinted_at) > pause
+                if row.hinted_at == -inf or (is_old and self.services.could_use_more(row.hints)):
                     row.hinted_at = now
                     needy.append(ids)
         return needy
@@ -127,13 +96,13 @@ class Finder:
     def hint(self, hints: Mapping[ExecutableId, Hints]) -> None:
         """Call it just before a lease or `pending`. It starts the searches, the most frames first."""
         now = time.time()
-        for ids, given in sorted(reversed(list(hints.items())), key=lambda item: item[1].frames):
+        for ids, given in sorted(hints.items(), key=lambda item: -item[1].frames)[::-1]:  # the queue is a stack
             row = self.table.ask(ids, now)
             known, row.hints, row.hinted_at = row.hints, row.hints.updated(given), now
             if row.work:
                 row.work.hints = row.work.hints._replace(frames=given.frames)
             is_news = (row.hints.file_names, row.hints.images) != (known.file_names, known.images)
-            if is_news and not row.is_full and self._could_use_more(known):
+            if is_news and not row.is_full and self.services.could_use_more(known):
                 self.table.search(row)
         self.start_searches()
 
@@ -189,17 +158,16 @@ class Finder:
         self.start_searches()
 
     async def _search(self, row: Row, work: Work) -> None:
-        services = Services(self.sources, self._context, self.builder, self._settings)
-        if row.is_retry_early:
-            for source in self.sources:
-                if source.gains_files_unannounced:
-                    source.forget(filter(None, (*row.ids, *row.outcome.watched)))
+        services = self.services
+        for source in services.sources if row.is_retry_early else ():
+            if source.gains_files_unannounced:
+                source.forget(filter(None, (*row.ids, *row.outcome.watched)))
         try:
             outcome = await Acquisition(row.ids, row.pointer, services, partial(self._install, row), work).run()
         except Exception as error:  # a fault of ours, or of a source's, must not leave batches waiting
             log.exception("Looking for an executable's symbols failed")
             detail = f"internal error: {type(error).__name__}"
-            outcome = Outcome(Reason.SOURCE_UNAVAILABLE, detail, failed=True, retry_in=self._settings.retry_failed)
+            outcome = Outcome(Reason.SOURCE_UNAVAILABLE, detail, failed=True, retry_in=services.settings.retry_failed)
         for rival in outcome.rivals:
             if rival not in row.outcome.rivals:
                 log.warning("Rival files claim the id %s: %s", next(filter(None, row.ids)), rival)
@@ -210,15 +178,11 @@ class Finder:
         self.table.point(row, pointer)
         if pointer and index:
             self._keep(row.ids, pointer.key, index)
-            self._mark_used([pointer])
+            self.services.mark_used([pointer])
 
-    def _announce(self, source: GuardedSource, changed: Collection[str]) -> None:
-        source.forget(changed)
-        self.table.announce(set(changed) - {""}, source.name)
+    def _announce(self, changed: Set[str], source: str) -> None:
+        self.table.announce(changed, source)
         self.start_searches()
-
-    def _could_use_more(self, hints: Hints) -> bool:
-        return any(guarded.source.uses_hints or not guarded.source.may_ask(hints) for guarded in self.sources)
 
     async def _wait_for_change(self, ids: ExecutableId, seconds: float) -> None:
         await wait_for(self._changed.setdefault(ids, asyncio.Event()), seconds)
@@ -226,12 +190,6 @@ class Finder:
     def _wake(self, ids: ExecutableId) -> None:
         if changed := self._changed.pop(ids, None):
             changed.set()
-
-    def _mark_used(self, pointers: Iterable[Pointer | None]) -> None:
-        used = [record for pointer in pointers if pointer for record in pointer.records]
-        for guarded in self.sources:
-            if records := {record for name, record in used if name == guarded.name}:
-                guarded.source.mark_used(records)
 
     async def _tidy_for_ever(self) -> None:
         """Also tells the cache and the sources which of their files are in use."""
@@ -241,13 +199,6 @@ class Finder:
             since, self._tidied_at = min(self._tidied_at, now - TIDY_EVERY_SECONDS), now
             self.table.tidy(since)
             used = {row.ids: row.pointer for row in self.table.seen_since(since) if row.pointer}
-            self._mark_used(used.values())
-            await in_thread(FILES, keep_in_cache, self._cache, used)
-            await in_thread(FILES, self._cache.sweep)
-
-
-async def _close_after(searches: Collection[asyncio.Task[None]], sources: Iterable[Source]) -> None:
-    await asyncio.gather(*searches, return_exceptions=True)
-    async with AsyncExitStack() as stack:
-        for source in sources:
-            stack.push_async_callback(source.close)
+            self.services.mark_used(used.values())
+            await in_thread(FILES, keep_in_cache, self.services.cache, used)
+            await in_thread(FILES, self.services.cache.sweep)

@@ -100,7 +100,7 @@ class Pool:
         return ExecutableStatus.of(row) if row else None
 
     def statistics(self) -> PoolStatistics:
-        indexes, finder = self._indexes, self.finder
+        indexes, table, services = self._indexes, self.finder.table, self.finder.services
         return PoolStatistics(
             open_handles=len(indexes.open),
             leased_handles=len(indexes.open) - len(indexes.idle),
@@ -109,9 +109,9 @@ class Pool:
             max_mapped_bytes=indexes.max_mapped_bytes,
             cache_bytes=self._cache.used_bytes,
             cache_max_bytes=self._cache.max_bytes,
-            acquiring=len(finder.table.running) + len(finder.table.queue),
-            builds=dict(finder.builder.outcomes),
-            source_requests={(s.name, outcome): count for s in finder.sources for outcome, count in s.requests.items()},
+            acquiring=len(table.running) + len(table.queue),
+            builds=dict(services.builder.outcomes),
+            source_requests={(s.name, outcome): n for s in services.sources for outcome, n in s.requests.items()},
         )
 
     def _take(self, executables: Iterable[ExecutableId], answers: Answers, lease: Lease) -> list[Row]:
@@ -149,7 +149,7 @@ class Pool:
     def _reopen(self, row: Row, key: str) -> Handle | None:
         """Maps an evicted index again, unless it has left the cache too."""
         with suppress(OSError):  # the search meets the same error, and reports it
-            if index := self.finder.builder.indexes.reopen(key):
+            if index := self.finder.services.builder.indexes.reopen(key):
                 return self._indexes.add(key, index)
         self.finder.table.lose_index(row)
         return None
@@ -163,21 +163,3 @@ class Pool:
             handle.leases += 1
             lease.handles.append(handle)
         self._indexes.release([handle])
-
-    def lease_with_nameless(self, executables: Collection[ExecutableId], max_wait: float | None) -> Lease:
-        return Lease(self, executables, max_wait, True)
-
-    def __getattr__(self, name: str):  # type: ignore[no-untyped-def]
-        if name in ("needs_hints", "hint", "has_answers"):
-            return getattr(self.finder, name)
-        raise AttributeError(name)
-
-    def pending(self, executables: Iterable[ExecutableId], max_delay: float) -> list[ExecutableId]:
-        self.finder.table.max_delay = max_delay
-        return self.finder.pending(executables)
-
-    async def wait_while_pending(
-        self, executables: Collection[ExecutableId], max_delay: float, seconds: float
-    ) -> list[ExecutableId]:
-        self.finder.table.max_delay = max_delay
-        return await self.finder.wait_while_pending(executables, seconds)

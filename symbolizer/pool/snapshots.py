@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
-from symbolizer.cache.disk import DiskCache, Kind
+from symbolizer.acquire.services import Services
+from symbolizer.cache.disk import Kind
 from symbolizer.common.threads import TRANSFERS, in_thread
 from symbolizer.pool.sightings import Sightings
 from symbolizer.pool.table import Table
@@ -19,17 +20,16 @@ _KEY = "0" * 64  # the same for every builder version
 
 
 class Snapshots:
-    def __init__(self, table: Table, cache: DiskCache, sources: Callable[[], Iterable[Source]]) -> None:
-        self._table, self._cache, self._sources = table, cache, sources
-        self._saved_changes, self._saved_at = 0, time.monotonic()
+    def __init__(self, table: Table, services: Services) -> None:
+        self._table, self._services, self._cache = table, services, services.cache
+        self._saved_changes, self._renew_at = 0, time.monotonic() + _RENEW_AFTER_SECONDS
+        self._tasks = [asyncio.create_task(self._save_for_ever())]
 
-    async def start(self) -> None:
+    async def read(self) -> None:
         """A store's snapshots that come too late for this call still count once they arrive."""
         self._table.recall(await in_thread(TRANSFERS, self._cache.read, Kind.SIGHTINGS, _KEY))
-        self._tasks = [asyncio.create_task(self._read(source)) for source in self._sources()]
-        reading = list(self._tasks)
-        self._tasks.append(asyncio.create_task(self._save_for_ever()))
-        if reading:
+        if reading := [asyncio.create_task(self._read(guarded.source)) for guarded in self._services.sources]:
+            self._tasks += reading
             await asyncio.wait(reading, timeout=WAIT_FOR_STORES_SECONDS)
 
     async def close(self) -> None:
@@ -53,17 +53,18 @@ class Snapshots:
 
     async def _save(self) -> None:
         sightings = self._table.sightings
-        is_old = len(sightings) and time.monotonic() - self._saved_at > _RENEW_AFTER_SECONDS
-        if (changes := sightings.changes) == self._saved_changes and not is_old:
+        is_due = len(sightings) and time.monotonic() > self._renew_at
+        if (changes := sightings.changes) == self._saved_changes and not is_due:
             return
-        snapshot = sightings.dump()
+        snapshot, renew_after = sightings.dump(), _RENEW_AFTER_SECONDS
         with suppress(OSError):
             await in_thread(TRANSFERS, self._save_in_cache, snapshot)
-        for source in self._sources():
-            if source.takes_indexes:
-                with suppress(SourceUnavailable):
-                    await source.write_sightings(snapshot)
-        self._saved_changes, self._saved_at = changes, time.monotonic()
+        for store in [guarded.source for guarded in self._services.sources if guarded.source.takes_indexes]:
+            try:
+                await store.write_sightings(snapshot)
+            except SourceUnavailable:
+                renew_after = self._services.settings.retry_failed
+        self._saved_changes, self._renew_at = changes, time.monotonic() + renew_after
 
     def _save_in_cache(self, snapshot: bytes) -> None:
         """Other processes may share the cache."""

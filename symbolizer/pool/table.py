@@ -6,7 +6,7 @@
 | named     | Its index has a symbol table or better   | Until its first search ends, which may find lines        |
 | searching | A search is queued or under way          | Unless it was a known miss when the search began         |
 | failing   | A source that may have it did not answer | Unless it was a known miss when that began               |
-| missing   | Every source answered, and none has it   | Until `max_delay` after it was first seen: a known miss  |
+| missing   | Every source lacks it, or refuses us     | Until `max_delay` after it was first seen: a known miss  |
 
 Exported names alone count as missing, since a debug file may follow. The kernel and the vdso are pending only while
 building. A row has no task or timer: it is searched for when it is new, when someone asks for it after its retry is
@@ -82,7 +82,7 @@ class Row:
             return State.NAMED
         if self.searching_since is not None:
             return State.SEARCHING
-        return State.FAILING if self.outcome.failed else State.MISSING
+        return State.FAILING if self.outcome.failed and not self.outcome.is_refused else State.MISSING
 
 
 class Table:
@@ -110,7 +110,7 @@ class Table:
             row.retry_at += now - row.last_seen
         row.last_seen = now
         if now >= row.retry_at:
-            if row.retry_at == _STALE and row.state is State.MISSING:
+            if row.retry_at == _STALE and row.quality < Quality.NAMES and not row.outcome.failed:
                 row.awaited_since = now
             self._queue(row, now)
         elif row.awaited_since is not None and ids in self.queue:
@@ -188,8 +188,10 @@ class Table:
             row.awaited_since = None
         if row.quality >= Quality.NAMES:
             self._note_sighting(row, is_missed=False)
-        elif not outcome.failed or began < self._known_at(row):  # a known miss stays known
-            self._note_sighting(row, is_missed=not outcome.failed)
+        elif not outcome.failed or outcome.is_refused:
+            self._note_sighting(row, is_missed=True)
+        elif began < self._known_at(row):  # a known miss stays known
+            self._note_sighting(row, is_missed=False)
         if work.is_outdated or is_announced:
             row.searching_since = None
             self._queue(row, now)

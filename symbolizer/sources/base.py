@@ -58,7 +58,7 @@ class PartlyAnswered(SourceUnavailable):
     """The source is up, but one request of several failed. `findings`, from the others, are safe to use alone."""
 
     def __init__(self, failure: SourceUnavailable, findings: Findings) -> None:
-        super().__init__(str(failure), retry_at_once=failure.retry_at_once)
+        super().__init__(str(failure), retry_at_once=failure.retry_at_once, is_refusal=failure.is_refusal)
         self.findings = findings
 
 

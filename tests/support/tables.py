@@ -11,6 +11,7 @@ OUTCOMES = {
     "missing": Outcome(Reason.NOT_FOUND, retry_in=300, may_arrive=True),
     "missing from debuginfod": Outcome(Reason.NOT_FOUND, retry_in=300, may_arrive=True, may_arrive_unannounced=True),
     "malformed": Outcome(Reason.MALFORMED, retry_in=3600),
+    "refused": Outcome(Reason.SOURCE_UNAVAILABLE, failed=True, is_refused=True, retry_in=60, may_arrive=True),
     "failing": Outcome(Reason.SOURCE_UNAVAILABLE, failed=True, retry_in=60, may_arrive=True),
 }
 

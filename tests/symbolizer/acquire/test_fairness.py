@@ -43,7 +43,7 @@ async def test_the_most_waiting_frames_go_first(new_pool, monkeypatch):
         await eventually(lambda: order)
         for number, frames in ((2, 20), (3, 50), (4, 5)):
             pool.finder.hint({numbered(number): Hints(frames=frames)})
-        await eventually(lambda: len(pool.finder.sources[0]._lookups._waiting) == 3)
+        await eventually(lambda: len(pool.finder.services.sources[0]._lookups._waiting) == 3)
         for _ in range(100):  # few frames, but in many batches
             pool.finder.needs_hints([numbered(4)])
         source.gate.set()
@@ -60,13 +60,16 @@ async def test_slow_downloads_are_reported_and_hold_up_no_small_file(new_pool, s
             under_way.add(request.path)
             await asyncio.Event().wait()
 
+    def is_slow(number):
+        return pool.explain(numbered(number)).answers.get(server.url, "").startswith("slow: ")
+
     async with serving() as server, new_pool(DebuginfodSource(server.url, timeout=500)) as pool:
         server.behaviour = trickle
         server.add(program.ids.gnu, debuginfo=program.full)
         start(pool, range(1, trickling + 1))
         await eventually(lambda: len(under_way) >= min(trickling, guarded_source.LOOKUPS_AT_ONCE))
-        await eventually(lambda: len(pool.finder.sources[0]._lookups._waiting) == 0 and "is slow" in caplog.text)
-        assert pool.explain(numbered(1)).answers[server.url].startswith("slow: ")
+        await eventually(lambda: "is slow" in caplog.text)
+        await eventually(lambda: all(map(is_slow, range(1, trickling + 1))))
         assert pool.finder.pending([numbered(1)])
         guarded_source.SLOW_AFTER_SECONDS = 500  # or a busy machine makes the small file slow too
         assert await name_in(pool, program, max_wait=90) == "alpha"
@@ -120,7 +123,7 @@ async def test_downloads_wait_for_the_builds(new_pool, monkeypatch):
     async with new_pool(source := Downloading(), max_builds=1) as pool:
         start(pool, range(1, 101))
         await building.wait()
-        await eventually(lambda: not pool.finder.builder.keeps_up.is_set())
+        await eventually(lambda: not pool.finder.services.builder.keeps_up.is_set())
         await asyncio.sleep(0.5)
         assert source.finds < 50
 

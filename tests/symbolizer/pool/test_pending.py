@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
 
 from symbolizer import DebuginfodSource, DirectorySource, ExecutableId, Reason, StoreSource
 from symbolizer.cache import disk
@@ -191,6 +192,21 @@ async def test_debuginfod_is_asked_again_before_max_delay_and_not_after(deferrin
         assert await name_in(pool, program, max_wait=0) == "alpha"
         await eventually(lambda: (pool.explain(numbered(1)).next_try or 0) > time.time() + 200)
         assert sum(numbered(1).gnu in request.path for request in server.requests) <= 16
+
+
+@pytest.mark.parametrize(("status", "holds_records"), [(403, False), (401, False), (503, True)])
+async def test_a_servers_refusal_is_a_miss_and_its_outage_is_not(deferring, let_the_delay_pass, status, holds_records):
+    async def answer(request):
+        return web.Response(status=status)
+
+    executables = [numbered(number) for number in range(8)]  # enough to open the breaker
+    async with serving() as server, deferring(DebuginfodSource(server.url)) as pool:
+        server.behaviour = answer
+        assert {await ask(pool, number) for number in range(8)} == {Reason.SOURCE_UNAVAILABLE}
+        assert pool.finder.pending(executables) == executables
+        await until_idle(pool)
+        let_the_delay_pass()
+        assert pool.finder.pending(executables) == executables * holds_records
 
 
 async def test_new_hints_reach_a_source_that_uses_them_and_no_other(deferring, let_the_delay_pass, monkeypatch):

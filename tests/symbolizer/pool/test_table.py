@@ -48,6 +48,7 @@ def searched(table, ids, how):
     [
         ("named", State.NAMED, [], []),
         ("missing", State.MISSING, [A], []),
+        ("refused", State.MISSING, [A], []),
         ("malformed", State.MISSING, [], []),
         ("failing", State.FAILING, [A], [A]),
     ],

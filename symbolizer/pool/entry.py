@@ -1,1 +1,0 @@
-from symbolizer.pool.status import ExecutableStatus as ExecutableStatus
