@@ -42,6 +42,7 @@ class Finder:
         self._snapshots: Snapshots | None = None
         self._tidier: asyncio.Task[None] | None = None
         self._tidied_at = time.time()
+        self._long_searches = 0
         self._recount: asyncio.TimerHandle | None = None
 
     @property
@@ -144,8 +145,7 @@ class Finder:
         table = self.table
         if not (table.queue and self.is_open):
             return
-        quick = sum(not (work.building or work.slow_since) for work in table.running.values())
-        for _ in range(SEARCHES_AT_ONCE - quick):
+        for _ in range(SEARCHES_AT_ONCE + self._long_searches - len(table.running)):
             if not ((row := table.next_search()) and row.work):
                 return
             self._searches.add(task := asyncio.create_task(self._search(row, row.work)))
@@ -155,6 +155,7 @@ class Finder:
 
     def _recount_searches(self) -> None:
         self._recount = None
+        self._long_searches = sum(bool(work.building or work.slow_since) for work in self.table.running.values())
         self.start_searches()
 
     async def _search(self, row: Row, work: Work) -> None:

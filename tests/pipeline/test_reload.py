@@ -31,7 +31,7 @@ async def test_sources_and_the_log_level_change_and_other_keys_are_named(tmp_pat
         stage.reload(
             {
                 "symbolizer": {"sources": sources},
-                "exporters": {"otlp_http": {"headers": {"authorization": "hunter2"}}},
+                "exporters": {"otlp_http": {"headers": {"x-team": "hunter2"}}},
                 "telemetry": {"logs": {"level": "error"}},
             }
         )
