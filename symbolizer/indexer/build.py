@@ -71,14 +71,17 @@ class Builder:
 
     def write(self, output: Path, memory_for_lines: int | None = None) -> None:
         """Scratch files lie beside `output`."""
-        layer = self._merge(output.parent)
+        go = self._read_go()
+        whole_go = go if go and go.quality is Quality.LINES_AND_INLINES else None
+        layer, has_go_lines = self._merge(go, whole_go, output.parent), whole_go is not None
+        del go, whole_go  # a merged layer has its own copy
         if not layer or not layer.rows[:, ROW_DEPTH].any():
             if self._is_damaged:
                 raise MalformedFile(" ".join(self.notes))
             if not len(self._ranges):
                 raise NoSymbols(Reason.NOT_FOUND, _STRIPPED)
             layer = replace(SymbolMap(()).layer(Quality.NOTHING), notes=(_STRIPPED,))  # it serves placeholders
-        line_share = 1.0 if self._has_whole_go_table else share_of(has_lines(layer, self._sample_own_code()))
+        line_share = 1.0 if has_go_lines else share_of(has_lines(layer, self._sample_own_code()))
         quality = layer.quality if line_share >= LEAST_LINE_SHARE else min(layer.quality, Quality.NAMES)
         notes = tuple(dict.fromkeys([*layer.notes, *self.notes]))
         image = replace(
@@ -86,10 +89,7 @@ class Builder:
         )
         write_index(output, image, tables_of(layer, self._base, self._ranges))
 
-    def _merge(self, directory: Path) -> Layer | None:
-        go = self._read_go()
-        whole_go = go if go and go.quality is Quality.LINES_AND_INLINES else None
-        self._has_whole_go_table = whole_go is not None
+    def _merge(self, go: Layer | None, whole_go: Layer | None, directory: Path) -> Layer | None:
         symbols, unbounded, quality = self._read_symbols(go)
         layers = self._read_dwarf(symbols, unbounded, whole_go, directory)
         if go and not whole_go:  # it has names alone, so DWARF is better

@@ -19,7 +19,7 @@ _RUST_CRATES = (
     rb"|addr2line|gimli|object|miniz_oxide|adler2?|memchr|hashbrown|rustc_demangle"
 )
 _RUNTIME = re.compile(
-    rb"_(?![ZR]|D\d)"  # C reserves these names
+    rb"_(?![ZR]|D\d|_\w+_MOD_)"  # C reserves these names, but C++, Rust, D and Fortran mangle theirs so
     rb"|_Z(?:Th\w+?_|Tv\w+?_\w+?_|GTt|Z)?N?K?(?:S[tabsiod]|9__gnu_cxx|10__cxxabiv1|n[wa]|d[la]|\d+_txnal_)"
     rb"|_R.*?\d_?(?:%(crates)s)(?![a-z_])|_ZN(?:\d+(?:%(crates)s)\d|.*?\$(?:%(crates)s)\.\.).*17h[0-9a-f]{16}E"
     rb"|(?:abort|atexit|frame_dummy|(?:de)?register_tm_clones|call_weak_fn|rust_\w+)$"

@@ -12,8 +12,8 @@ from symbolizer.indexer.elf.file import ElfFile
 _INDEX_HEADER = struct.Struct("<HxxIII")
 # The columns of a package's index. Before DWARF 5, column 8 is something else, which is then never read.
 _COLUMNS = {"info": 1, "abbrev": 3, "str_offsets": 6, "rnglists": 8}
-# DW_AT_dwo_name or DW_AT_GNU_dwo_name, with the form of a string.
-_MAY_BE_A_SKELETON = re.compile(rb"(?:\x76|\xb0\x42)[\x08\x0e\x1a\x1f\x25-\x28]")
+# DW_AT_dwo_name or DW_AT_GNU_dwo_name, with the form of a string. After two zeros, 0x76 is an entry's code.
+_MAY_BE_A_SKELETON = re.compile(rb"(?:\x76(?<!\0\0\x76)|\xb0\x42)[\x08\x0e\x1a\x1f\x25-\x28]")
 
 Spans = dict[str, slice]  # a unit's share of each section
 

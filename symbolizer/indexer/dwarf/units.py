@@ -195,7 +195,7 @@ def read_unit(info: Data, start: int, is_whole: bool = True) -> Unit:
         (split_id,), root = struct.unpack_from("<Q", info, root), root + 8
     elif kind in (UNIT_TYPE, UNIT_SPLIT_TYPE):
         root += 8 + offset_size
-    if not (2 <= version <= 5 and root <= end) or (is_whole and end > len(info)):
+    if not (2 <= version <= 5 and address_size in (4, 8) and root <= end) or (is_whole and end > len(info)):
         raise MalformedFile(f"the unit at {start:#x} has a damaged header")
     return Unit(start, root, end, version, kind, offset_size, address_size, abbreviations, abbreviations_at, split_id)
 
@@ -243,9 +243,9 @@ class RootReader:
 
     def _find(self, unit: Unit, code: int) -> Abbreviation:
         """GCC puts a root's abbreviation behind hundreds of others, which are only skipped."""
-        at = unit.abbreviations
+        at, spelled = unit.abbreviations, leb(code)
         while found := _ABBREVIATION.match(self._table, at):
-            if read_leb(found[1], 0)[0] == code:
+            if found[1] == spelled or (not found[1][-1] and read_leb(found[1], 0)[0] == code):  # it may be padded
                 return next(read_abbreviations(self._table, at))
             at = found.end()
         raise MalformedFile(f"the unit at {unit.start:#x} starts with an unknown abbreviation")
