@@ -30,7 +30,7 @@ from symbolizer.reasons import LEAST_LINE_SHARE, NoSymbols, Quality, Reason
 _STRIPPED = "The file is stripped of all names, and no debug file was found for it."
 # An upper estimate, fitted to C, C++ and Rust programs.
 _LEAST_MEMORY = 128 << 20
-_MEMORY_FOR_A_BYTE = {"info": 0.25, "str": 1.5, "line": 8}
+_MEMORY_FOR_A_BYTE = {".debug_info": 0.25, ".debug_str": 1.5, ".debug_line": 8, ".symtab": 20, ".strtab": 2}
 _SYMBOL_TABLES = (
     ("The symbol table", static_table, Quality.NAMES),
     ("MiniDebugInfo", mini_debug_table, Quality.NAMES),
@@ -199,9 +199,9 @@ class Builder:
 def _memory_for_dwarf(files: Sequence[ElfFile]) -> int:
     needed = _LEAST_MEMORY
     for elf in files:
-        for name, factor in _MEMORY_FOR_A_BYTE.items():
-            with suppress(MalformedFile):
-                if section := elf.debug_section(name) or elf.debug_section(f"{name}.dwo"):
+        for section in elf.sections:
+            if factor := _MEMORY_FOR_A_BYTE.get(section.name.replace(".zdebug", ".debug").removesuffix(".dwo")):
+                with suppress(MalformedFile):
                     needed += int(factor * elf.inflated_size(section))
     return needed
 
