@@ -199,9 +199,9 @@ def _explain(error: Exception) -> SourceUnavailable:
         said, is_passing = cause[1].lower() if cause else "the request failed", True
     if _CREDENTIAL_ENDPOINT.search(text):
         return SourceUnavailable(f"no credentials were set, and none could be fetched: {said}", retry_at_once=False)
-    if said.startswith(("it answered 401", "it answered 403")):
+    if is_refusal := said.startswith(("it answered 401", "it answered 403")):
         said += ": check the credentials and their permissions"
-    return SourceUnavailable(said, retry_at_once=is_passing)
+    return SourceUnavailable(said, retry_at_once=is_passing, is_refusal=is_refusal)
 
 
 async def for_each(items: Iterable[_In], work: Callable[[_In], Awaitable[_Out]]) -> list[_Out]:

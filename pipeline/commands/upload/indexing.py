@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.commands.upload.uploader import Stored
 from symbolizer.packages.unpack import Problem
 from symbolizer.pool.pool import Pool
-from symbolizer.reasons import Quality, Reason, SourceUnavailable
+from symbolizer.reasons import LINES_LEFT_OUT, Quality, Reason, SourceUnavailable
 from symbolizer.settings import Settings
 from symbolizer.sources.store import StoreSource
 from symbolizer.store.client import for_each
@@ -21,12 +21,14 @@ async def build_indexes(
         ids = stored.facts.ids
         async with pool.lease([ids], None) as handles:
             on_progress()
-            reason = handles[ids]
-            has_no_names = reason is Reason.NOT_FOUND and stored.facts.quality is Quality.NOTHING
-            if has_no_names or not isinstance(reason, Reason):
+            answer = handles[ids]
+            if not isinstance(answer, Reason):  # one that lacks its lines for want of memory or time is not shared
+                why = next((note for note in answer.image.notes if note.startswith(LINES_LEFT_OUT)), None)
+                return Problem(stored.label, f"it was uploaded, but not indexed: {why}") if why else None
+            if answer is Reason.NOT_FOUND and stored.facts.quality is Quality.NOTHING:
                 return None
         status = pool.explain(ids)
-        return Problem(stored.label, f"it was uploaded, but not indexed: {status.detail if status else reason}")
+        return Problem(stored.label, f"it was uploaded, but not indexed: {status.detail if status else answer}")
 
     async with Pool([source], cache_dir=cache, settings=settings) as pool:
         problems = await for_each(files, index)

@@ -54,6 +54,15 @@ async def test_a_large_file_goes_in_parts_and_a_download_stops_past_its_limit(s3
     assert not await store.download("absent", tmp_path / "absent")
 
 
+async def test_creating_leaves_an_object_that_is_there(s3):
+    store = Store(s3.url(), s3.options, patient=True)
+
+    for content in b"first", b"second":
+        await store.create("key", content)
+
+    assert await store.read("key") == b"first"
+
+
 async def test_the_keys_that_aws_configure_saved_are_used(s3, tmp_path, monkeypatch):
     (tmp_path / ".aws").mkdir()
     profile = f"[ci]\naws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}\n"
@@ -180,8 +189,10 @@ async def test_a_key_is_deleted_by_itself_so_that_a_denial_shows():
     with serving(Denying) as host:
         store = Store("s3://bucket", KEYS | {"endpoint": f"http://{host}"})
         await store.delete("key")
-        with pytest.raises(SourceUnavailable, match=r"403 Forbidden \(AccessDenied\)"):
+        with pytest.raises(SourceUnavailable, match=r"403 Forbidden \(AccessDenied\)") as raised:
             await store.delete("kept")
+
+    assert raised.value.is_refusal
 
 
 async def test_a_server_that_never_answers_times_out():

@@ -47,19 +47,15 @@ async def test_a_record_without_an_origin_stays_the_operators(put, store, tmp_pa
     assert await origins(StoreSource(store)) == {Origin.OPERATOR}
 
 
-@pytest.mark.parametrize("is_on_s3", [False, True])
-async def test_an_agent_that_writes_at_the_same_moment_does_not_lower_it(put, store, request, is_on_s3):
-    s3 = request.getfixturevalue("s3") if is_on_s3 else None
-    settings = (s3.url(), s3.options) if s3 else (store,)
-
+async def test_an_agent_that_writes_at_the_same_moment_does_not_lower_it(put, store):
     class Overtaken(Store):
         async def create(self, key, content):
-            await put(Origin.OPERATOR, Store(*settings))
+            await put(Origin.OPERATOR)
             await super().create(key, content)
 
-    await put(Origin.AGENT, Overtaken(*settings, patient=True))
+    await put(Origin.AGENT, Overtaken(store))
 
-    assert await origins(StoreSource(*settings)) == {Origin.OPERATOR}
+    assert await origins(StoreSource(store)) == {Origin.OPERATOR}
 
 
 async def test_credentials_that_cannot_overwrite_still_upload_to_a_store_of_the_first_release(
