@@ -86,3 +86,23 @@ async def test_sighup_during_the_start_is_acted_on_afterwards(tmp_path):
                 pipe.write(json.dumps(stage.config))
             await stage.says("the log level is debug")
             await asyncio.to_thread(stage.wait_until_ready)
+
+
+async def test_a_source_that_cannot_start_leaves_the_old_settings_and_a_second_reload_works(tmp_path):
+    store, symbols = tmp_path / "store", demo_capture.unpack_symbols(tmp_path / "symbols")
+    store.mkdir()
+    sources = [
+        {"store": {"url": store.as_uri()}},
+        {"directory": {"path": symbols}},
+        {"image": {"registries": ["127.0.0.1:9"]}},
+    ]
+    async with running(tmp_path) as stage:
+        (in_the_way := tmp_path / "cache" / "images").touch()
+        stage.reload({"symbolizer": {"sources": sources}})
+        await stage.says("Cannot reload, so the old settings stay")
+        assert str(in_the_way) in stage.log and not await stage.is_named()
+        in_the_way.unlink()
+        stage.reload({"symbolizer": {"sources": sources}})
+        await stage.says("3 symbol sources")
+        assert await stage.is_named()
+        assert await asyncio.to_thread(stage.stop) == 0
