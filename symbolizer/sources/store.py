@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from pathlib import Path
 
-from cachetools import LRUCache
-
 from symbolizer.common.backoff import backoff
 from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import ExecutableId
@@ -25,7 +23,7 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 2.0
 _LONGEST_POLL_PAUSE_SECONDS = 15.0
 _REMOVAL_CHECK_SECONDS = 5.0  # batches wait for it after a restart, though their index is in the cache
-_MOST_IDS_REMEMBERED = 200_000
+_MOST_IDS_REMEMBERED = 120_000
 # More files than this under one id are different programs, such as all that Bazel built. Reading on tells nothing new.
 _MOST_FILES_FOR_AN_ID = 128
 # When this many of an executable's units are all absent, its split files were not uploaded.
@@ -59,7 +57,7 @@ class StoreSource(Source):
         self.takes_indexes = share_indexes
         self._marks = Marks(self.store) if marks_use else None
         self._sightings = SharedSightings(self.store)
-        self._asked: LRUCache[str, str] = LRUCache(_MOST_IDS_REMEMBERED)  # ids, by their tags in the journal
+        self._asked: dict[str, str] = {}  # ids by their tags in the journal, the longest unasked first
 
     async def start(self, context: SourceContext) -> None:
         await super().start(context)
@@ -139,7 +137,12 @@ class StoreSource(Source):
         await self._sightings.write(snapshot)
 
     def _watch(self, ids: Iterable[str]) -> None:
-        self._asked.update((tag_of(id_), id_) for id_ in ids if id_)
+        """A plain dict, since cachetools' LRUCache takes far more memory."""
+        for id_ in filter(None, ids):
+            self._asked.pop(tag := tag_of(id_), None)
+            self._asked[tag] = id_
+        if len(self._asked) > _MOST_IDS_REMEMBERED:
+            self._asked = dict(islice(self._asked.items(), len(self._asked) - _MOST_IDS_REMEMBERED * 9 // 10, None))
 
     async def _follow_journal(self) -> None:
         reader, pauses = JournalReader(self.store), backoff(POLL_SECONDS, _LONGEST_POLL_PAUSE_SECONDS)
