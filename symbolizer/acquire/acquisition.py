@@ -189,12 +189,12 @@ class Acquisition:
         """
         found, lacking = [], []
         if dwz_id := best.offer.facts.needs_dwz:
-            if dwz := await self._search.dwz_file(dwz_id):
+            if dwz := await self._search.dwz_file(dwz_id, best):
                 found.append(dwz)
             else:
                 lacking.append(f"no source has its dwz file, whose GNU id is {dwz_id}")
         if units := await self._builder.split_units_needed(best, self._files):
-            split, missing = await self._search.split_files(units)
+            split, missing = await self._search.split_files(units, best)
             found += split
             if missing:
                 lacking.append(f"no source has a .dwo or .dwp file for {missing} of its {len(units)} split units")

@@ -78,18 +78,18 @@ class FileSearch:
     def may_gain_files_unannounced(self) -> bool:
         return any(source.gains_files_unannounced for source in self._sources)
 
-    async def dwz_file(self, gnu: str) -> Candidate | None:
+    async def dwz_file(self, gnu: str, main: Candidate) -> Candidate | None:
         ids = matching.well_formed(ExecutableId(gnu))
         self.watched.add(gnu)
         for source in self._sources:
             if any(source.source.understood(ids)) and source not in self._unavailable:
                 asking = source.find_dwz(ids.gnu, self._question(), self.downloads, self._work)
                 for found in await self._offers(source, asking):
-                    if found.offer.facts.ids.gnu == gnu and self._may_use(found):
+                    if found.offer.facts.ids.gnu == gnu and self._may_supplement(found, main):
                         return found
         return None
 
-    async def split_files(self, units: Collection[str]) -> tuple[list[Candidate], int]:
+    async def split_files(self, units: Collection[str], main: Candidate) -> tuple[list[Candidate], int]:
         """Files that hold these units, and how many units are in none."""
         missing, chosen = set(units), []
         self.watched |= missing
@@ -99,7 +99,7 @@ class FileSearch:
                 continue
             offers = await self._offers(source, source.find_split(sorted(missing), owner, self._work))
             for found in sorted(offers, key=lambda found: (-found.offer.origin, -len(found.offer.facts.split_units))):
-                if self._may_use(found) and not missing.isdisjoint(found.offer.facts.split_units):
+                if self._may_supplement(found, main) and not missing.isdisjoint(found.offer.facts.split_units):
                     missing.difference_update(found.offer.facts.split_units)
                     chosen.append(found)
         return chosen, len(missing)
@@ -113,6 +113,10 @@ class FileSearch:
 
     def _may_use(self, candidate: Candidate) -> bool:
         return (candidate.source, candidate.stamp) not in self._ruled_out
+
+    def _may_supplement(self, candidate: Candidate, main: Candidate) -> bool:
+        """A dwz or split file holds names too, so it must be as trusted as the file that refers to it."""
+        return self._may_use(candidate) and candidate.claim.standing >= main.offer.origin
 
     def _choose(self, earlier: Claim | None) -> list[Candidate]:
         claims = [*(found.claim for found in self._found), *filter(None, [earlier])]

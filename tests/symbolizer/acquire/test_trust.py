@@ -4,11 +4,11 @@ import logging
 
 import pytest
 
-from symbolizer import DebuginfodSource, ExecutableId, Reason, StoreSource
+from symbolizer import DebuginfodSource, DirectorySource, ExecutableId, Reason, StoreSource, resolve
 from symbolizer.store.client import Store
 from symbolizer.store.origin import Origin
 from tests.support.debuginfod import serving
-from tests.support.executables import c_program, htlhash
+from tests.support.executables import c_program, dwz_program, htlhash, place
 from tests.support.pools import eventually, name_in, put, until_named
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
@@ -105,3 +105,14 @@ async def test_a_programs_own_halves_are_no_rivals(new_pool, store, real):
     await put(store, real.full)
     async with new_pool(StoreSource(store.url)) as pool:
         assert (await name_in(pool, real), pool.explain(real.ids).rivals) == ("real_one", ())
+
+
+@pytest.mark.parametrize("origin", LESSER)
+async def test_a_lesser_dwz_file_adds_no_name_to_the_operators_debug_file(new_pool, store, symbols, tmp_path, origin):
+    program, common = dwz_program("delta")
+    (forged := tmp_path / "forged").write_bytes(common.read_bytes().replace(b"scale", b"fakes"))
+    await put(store, forged, origin)
+    place(symbols, program.debug, common)
+    async with new_pool(StoreSource(store.url), DirectorySource(symbols)) as pool, pool.lease([program.ids]) as answers:
+        chains = resolve([answers[program.ids]], range(program.address, program.address + 24)).frames()
+    assert {frame.name for frames in chains for frame in frames[:-1]} == {"scale"}
