@@ -153,34 +153,53 @@ def new_pod(fleet):
     return f"It deferred {count:.0f} of 260", not count
 
 
-def many_missing(fleet):
-    """Waiting records name 120,000 missing executables; then SIGHUP, SIGTERM and a restart."""
-    values = [host_batch({0: [unknown(100 * record + at) for at in range(100)]}) for record in range(1200)]
-    fleet.produce(values, fleet.deferred, waiting_since=time.time())
+def _naming_missing(executables, in_each):
+    return [host_batch({0: list(map(unknown, range(at, at + in_each)))}) for at in range(0, executables, in_each)]
+
+
+def many_missing(fleet, in_each=100):
+    """Waiting records name 120,000 missing executables: at first, after a restart, and when they are due."""
+    fleet.produce(values := _naming_missing(120_000, in_each), fleet.deferred, waiting_since=time.time())
     results, is_met = [], True
-    for first in (1, 101):
-        stage = fleet.start()
-        process, silent, peak, deadline = psutil.Process(stage.process.pid), 0, 0, time.monotonic() + 180
+    for first, max_delay in ((1, "1h"), (101, "1h"), (201, "1s")):
+        stage, silent, deadline = fleet.start(max_delay), 0, time.monotonic() + 180
+        process = psutil.Process(stage.process.pid)
         for mark in range(first, first + 100, 5):
             fleet.produce(host_batch({each: []}) for each in range(mark, mark + 5))
             silent += stage.get("/healthz")[0] != 200
-        while process.cpu_percent(2) > 10 and time.monotonic() < deadline:
+        while process.cpu_percent(2) > 5 and time.monotonic() < deadline:
             silent += stage.get("/healthz")[0] != 200
-        flowed, before = fleet.wait_for_samples(first + 99, 10) - first + 1, sum(process.cpu_times()[:2])
-        process.send_signal(signal.SIGHUP)
-        time.sleep(5)
-        reload, stopping = sum(process.cpu_times()[:2]) - before, time.monotonic()
+        flowed = len(fleet.counts.keys() & range(first, first + 100))
         peak = int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
-        with suppress(TimeoutError):
-            stage.stop()
-        stopped = time.monotonic() - stopping
-        stage.kill()
-        results.append(
-            f"{flowed} of 100 flowed, {silent} probes unanswered, {peak:.0f} MB, {before:.0f} s of CPU; "
-            f"SIGHUP {reload:.1f} s of CPU; SIGTERM {stopped:.1f} s"
-        )
-        is_met &= (flowed, silent) == (100, 0) and peak < 300 and reload < 1 and stopped < 20
-    return ". After the restart: ".join(results), is_met
+        results.append(f"{flowed} of 100 flowed, {silent} probes unanswered, {peak:.0f} MB")
+        is_met &= (flowed, silent) == (100, 0) and peak < 300
+        if max_delay == "1s":
+            fleet.wait_until_committed(fleet.deferred)
+        assert stage.stop() == 0
+    return "; ".join(results), is_met and fleet.counts[0] == len(values)
+
+
+def remembered_misses(fleet):
+    """50,000 remembered misses, then SIGHUP; 100,000, then SIGTERM."""
+    stage, values = fleet.start("1s"), _naming_missing(100_000, 100)
+    process = psutil.Process(stage.process.pid)
+
+    def feed(some):
+        fleet.produce(some)
+        fleet.wait_until_committed(fleet.input, 300)
+        fleet.wait_until_committed(fleet.deferred, 300)
+        eventually(lambda: process.cpu_percent(2) < 5, "an idle stage")
+
+    feed(values[:500])
+    before = sum(process.cpu_times()[:2])
+    process.send_signal(signal.SIGHUP)
+    time.sleep(5)
+    reload = sum(process.cpu_times()[:2]) - before
+    feed(values[500:])
+    stopping = time.monotonic()
+    assert stage.stop() == 0
+    stopped = time.monotonic() - stopping
+    return f"{reload:.2f} s of CPU; {stopped:.1f} s to stop", reload < 1 and stopped < 20
 
 
 def tenant_refused_for_good(fleet, records=21_000):
@@ -304,6 +323,7 @@ ROWS = {
         unknown_program_in_every_batch,
         new_pod,
         many_missing,
+        remembered_misses,
         tenant_refused_for_good,
         registry_refuses,
         part_refused,

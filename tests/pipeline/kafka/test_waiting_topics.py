@@ -87,7 +87,7 @@ def test_a_list_that_the_broker_refuses_is_left_out(path, monkeypatch, caplog):
 
 
 def test_what_the_last_release_left_is_read_whole(path):
-    """Its records and its note, as `python -m tests.faults.fleet --only upgrade` has them written."""
+    """Its headers and its note. `python -m tests.faults.fleet --only upgrade` runs that release itself."""
     source = {"topic": b"in", "partition": b"0", "offset": b"7"}
     headers = [("mine", b"1"), *((f"symbolizer.source.{name}", value) for name, value in source.items())]
     waiting = [("symbolizer.waiting_since", b"1798683600000"), ("symbolizer.encoding", b"otlp_proto")]
