@@ -8,8 +8,7 @@ import pycxxfilt
 
 from symbolizer.index.layout import LONGEST_STRING
 from symbolizer.index.short_names import D_MANGLED, RUST_LEGACY, SWIFT_MANGLED
-from symbolizer.indexer.layers import Layer
-from symbolizer.indexer.writer import fit
+from symbolizer.indexer.layers import Layer, fit
 
 _MANGLED = (b"_Z", b"_R")
 _PLT = b"@plt"

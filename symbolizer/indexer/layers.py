@@ -1,11 +1,19 @@
 """What each source of names (a pclntab, DWARF, a symbol table) says, and merging those by address range."""
 
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from symbolizer.common.columns import Mask, U32s, Words
-from symbolizer.index.layout import CALLER_FUNCTION, ROW_COLUMNS, ROW_DEPTH, ROW_FIRST_CALLER, ROW_FUNCTION
+from symbolizer.index.layout import (
+    CALLER_FUNCTION,
+    LONGEST_STRING,
+    ROW_COLUMNS,
+    ROW_DEPTH,
+    ROW_FIRST_CALLER,
+    ROW_FUNCTION,
+)
 from symbolizer.reasons import Quality
 
 
@@ -86,6 +94,15 @@ def compact(layer: Layer) -> Layer:
     kept = np.array([numbers.setdefault(layer.strings[old], len(numbers)) for old in used.tolist()], np.uint32)
     functions[:, :3] = kept[position].reshape(-1, 3)
     return replace(layer, functions=functions, strings=list(numbers))
+
+
+def fit(text: bytes) -> bytes:
+    """Valid UTF-8 of at most LONGEST_STRING bytes. A cut name ends in a checksum, so that two stay distinct."""
+    text = text.decode(errors="replace").encode()
+    if len(text) <= LONGEST_STRING:
+        return text
+    mark = f"…{zlib.crc32(text):08x}".encode()
+    return text[: LONGEST_STRING - len(mark)].decode(errors="ignore").encode() + mark
 
 
 def _shifted(table: U32s, shifts: dict[int, int]) -> U32s:

@@ -10,7 +10,7 @@ import numpy as np
 
 from symbolizer.common.columns import U32s, Words, starts_of
 from symbolizer.index.layout import BUILDER_VERSION, HEADER, LONGEST_STRING, MAGIC, MAX_OFFSET, RANGE_EDGES, Image
-from symbolizer.indexer.layers import Layer
+from symbolizer.indexer.layers import Layer, fit
 
 _STRINGS_AT_ONCE = 4096
 
@@ -48,15 +48,6 @@ def _all_fitted(strings: list[bytes]) -> list[bytes]:
     if is_short and all(fit(text) == text for text in filterfalse(bytes.isascii, strings)):
         return strings
     return [text if len(text) <= LONGEST_STRING and text.isascii() else fit(text) for text in strings]
-
-
-def fit(text: bytes) -> bytes:
-    """Valid UTF-8 of at most LONGEST_STRING bytes. A cut name ends in a checksum, so that two stay distinct."""
-    text = text.decode(errors="replace").encode()
-    if len(text) <= LONGEST_STRING:
-        return text
-    mark = f"…{zlib.crc32(text):08x}".encode()
-    return text[: LONGEST_STRING - len(mark)].decode(errors="ignore").encode() + mark
 
 
 def write_index(path: Path, image: Image, tables: Tables) -> None:

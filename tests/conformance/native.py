@@ -1,7 +1,10 @@
 """The C, C++ and Rust builds of the conformance matrix."""
 
 import os
+import re
 import shutil
+from bisect import bisect_left
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -111,6 +114,29 @@ def large(fetch, directory):
     return against(fetch(), count=ADDRESSES_OF_A_LARGE_FILE)
 
 
+def ceph_osd(directory):
+    """llvm-symbolizer is no oracle in two places.
+
+    It names NASM's code after the nearest local label, so the global symbol before that is right too. And it reads
+    only the first unit that claims a thunk, where only a later one may have its inlined calls: those are left out.
+    """
+    subject = large(debian.ceph_osd_debug_file, directory)
+    (file,), expected = subject.files, {}
+    exported = [(int(at, 16), name) for at, name in re.findall(r"^(\w+) T (\S+)", run("nm", "-n", file), re.MULTILINE)]
+    claims = Counter(
+        re.findall(r"^\[0x(\w+), 0x(\w+)\)", run(llvm("dwarfdump"), "--debug-aranges", file), re.MULTILINE)
+    )
+    shared = [
+        range(int(start, 16), int(end, 16)) for (start, end), count in claims.items() if count > 1 and int(start, 16)
+    ]
+    for address, truth in subject.expected.items():
+        if not truth.frames and (before := bisect_left(exported, (address + 1,))):
+            expected[address] = truth._replace(aliases=truth.aliases and truth.aliases | {exported[before - 1][1]})
+        elif not (min(truth.aliases, default="").startswith("_ZT") and any(address in extent for extent in shared)):
+            expected[address] = truth
+    return subject._replace(expected=expected)
+
+
 def _for_each_compiler():
     for family in ("gcc", "clang"):
         for arm64 in (False, True):
@@ -180,7 +206,7 @@ BUILDS = dict(_for_each_compiler()) | {
     "rustc x86-64, .dwp": partial(rust, flags="-g -Csplit-debuginfo=packed"),
     "rustc arm64, without std": rust_for_arm64,
     "Debian's ceph-mon": partial(large, debian.ceph_mon_debug_file),
-    "Debian's ceph-osd": partial(large, debian.ceph_osd_debug_file),
+    "Debian's ceph-osd": ceph_osd,
     "Debian's kernel": partial(large, debian.kernel_debug_file),
 }
 

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from functools import partial
 
-from symbolizer.indexer.dwarf.rebase import Rebaser
+from symbolizer.indexer.dwarf.rebase import Rebaser, Rewrite
 from symbolizer.indexer.dwarf.units import (
     LLVM_ADDRX_OFFSET,
     At,
@@ -47,15 +47,17 @@ def simplify_addresses(info: Writable, abbreviations: bytearray, addresses: byte
         for unit in by_table[start] if found else ():
             root = read_root(info, abbreviations, unit)
             table = root.number(At.ADDR_BASE) or root.number(At.GNU_ADDR_BASE) or 0
-            rewrite = partial(_rewrite, unit, addresses, table)
-            changes = Rebaser(entries, unit, lambda name, form: _is_sum(name, form) and partial(rewrite, form))  # noqa: B023
-            changes.rebase(info, unit.root, unit.end)
+            Rebaser(entries, unit, partial(_change_of, unit, addresses, table)).rebase(info, unit.root, unit.end)
         for attribute in found:
             overwrite(abbreviations, attribute.form_at, Form.ADDRX)
 
 
 def _is_sum(name: int, form: int) -> bool:
     return form == LLVM_ADDRX_OFFSET or (form == Form.EXPRLOC and name in (At.LOW_PC, At.HIGH_PC))
+
+
+def _change_of(unit: Unit, addresses: bytearray, table: int, name: int, form: int) -> int | Rewrite:
+    return partial(_rewrite, unit, addresses, table, form) if _is_sum(name, form) else 0
 
 
 def _rewrite(unit: Unit, addresses: bytearray, table: int, form: int, info: Writable, at: int) -> int:

@@ -2,10 +2,11 @@
 
 import pytest
 
+from symbolizer.index.layout import LONGEST_STRING
 from symbolizer.index.resolve import resolve
 from symbolizer.index.short_names import shorten
 from symbolizer.indexer.demangling import readable_name
-from symbolizer.indexer.writer import LONGEST_STRING, fit
+from symbolizer.indexer.layers import fit
 from symbolizer.reasons import NameStyle
 from tests.conformance.oracles import functions_of
 from tests.support import binaries
