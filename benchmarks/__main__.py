@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, first_index, forwarding, lookups, scaling
+from benchmarks import commands, first_index, forwarding, lookups, misses, recordings, scaling
 from benchmarks.presentation import TABLE_HEAD, chart, table_row
 from tests.support.tools import ROOT
 
@@ -27,9 +27,12 @@ BENCHMARKS = {
     "index-huge": first_index.of_a_huge_program,
     "index-go": first_index.of_the_collector,
     "symbol-table": first_index.beside_pyelftools,
+    "perf": recordings.beside_perf,
     "workers": commands.two_workers,
     "batch": scaling.of_one_batch,
     "pool": scaling.of_the_pool,
+    "misses": misses.of_many_misses,
+    "large-cache": misses.start_on_a_large_cache,
     "replicas": forwarding.replicas_share_indexes,
     "start-up": commands.start_up,
 }

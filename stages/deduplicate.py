@@ -72,7 +72,7 @@ class _Translation:
         )
         self.start, self.limit = (start, limit) if bias else (0, _ALL_BITS)
         self.set_bias(bias)
-        self.is_too_large = from_ebpf_profiler and is_far_larger(image, start, limit)
+        self.is_too_large = from_ebpf_profiler and not bias and is_far_larger(image, start, limit)
         may_be_offsets = not from_ebpf_profiler and has_range_zero(start, limit, mapping.file_offset)
         self.other_biases = biases_of_file_offsets(image) if may_be_offsets else _NONE
 
