@@ -202,3 +202,10 @@ def test_a_copy_of_the_machines_files_names_its_program_and_its_generated_code(a
     }
     assert not any(frame.names for one in ours for frame in one.frames if re.search("libc|kernel|twin", frame.path))
     assert "is another build" in said
+
+
+def test_a_program_without_an_id_that_is_mapped_whole_is_named(tmp_path):
+    """As older linkers lay a file out: the first segment is code, and the data lies megabytes behind it."""
+    layout = "-Wl,-z,noseparate-code,-z,max-page-size=0x200000,--build-id=none"
+    program = compile_source(tmp_path / "old", SOURCE, *FLAGS, "-pthread", layout)
+    assert "inlined" in leaves(named(record(tmp_path / "perf.data", *CLOCK, program, "briefly"), "--root", "/")[0])

@@ -125,7 +125,7 @@ def test_a_pprof_with_bare_addresses_gets_the_same_names(replay, tmp_path):
     for location in profile.location:
         # What the profiler named and we could not has no start line.
         functions = [profile.function[line.function_id - 1] for line in location.line]
-        if location.mapping_id in supplied and any(f.start_line or f.name != f.system_name for f in functions):
+        if location.mapping_id in supplied and any(f.start_line or f.system_name not in (0, f.name) for f in functions):
             del location.line[:]
     assert sum(not location.line for location in profile.location) > 400
     (tmp_path / "stripped").write_bytes(profile.SerializeToString())
