@@ -24,9 +24,13 @@ async def _no_cut(consumer, partition, position, epoch):
     return position
 
 
+def _all_finished(member, positioned_windows=membership.Membership._positioned_windows):
+    return [(partition, OffsetWindow(), position) for partition, _, position in positioned_windows(member)]
+
+
 FLAWS = {
     "forgets its finished offsets": (OffsetWindow, "_finished", lambda *_: (), 0, "restart", "repeated"),
-    "commits early": (OffsetWindow, "commit_point", lambda _, position: position, 1, "crash", "lost"),
+    "commits early": (membership.Membership, "_positioned_windows", _all_finished, 1, "crash", "lost"),
     "misses a cut": (membership, "offset_after_election", _no_cut, 1, "cut_log", "lost"),
     "never makes room": (Relief, "relieve", _nothing, 2, "throttle", "stuck"),
     "defers whole hosts": (delivery.Rewriter, "cut", _nothing, 0, "elect", "deadline"),
