@@ -132,6 +132,8 @@ class Report:
         yield from aligned([_HEADINGS, *rows, ("Total", *figures(total), "", "")], numbers=range(1, 5))
         weighed = "" if kind.name == "samples" else f" Samples are weighed by {kind.name} ({kind.unit})."
         yield from wrapped(f"A sample counts for each file in its stack, and shares are of all samples.{weighed}")
+        if any(row.reason and row.report.kept and not row.weights.unnamed for row in self.rows):
+            yield "A file with a reason and nothing unnamed has kept the names that the profiler sent."
 
 
 def _readable(text: str) -> str:

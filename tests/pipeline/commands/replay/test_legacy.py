@@ -12,7 +12,7 @@ from stages.errors import MalformedBatch
 from stages.formats.legacy import from_legacy
 from stages.formats.pprof_schema import Pprof
 from tests.support.binaries import compile_source, run
-from tests.support.tools import unavailable
+from tests.support.tools import cli, unavailable
 
 SOURCE = """
 #include <dlfcn.h>
@@ -46,9 +46,12 @@ def profile_with(library, settings, program, directory):
     return max(directory.glob("stored*"))
 
 
-def folded(replay, stored, kind):
-    lines = replay(stored, "--root", "/", "--sample-type", kind, "--format", "folded", "--output", "-").stdout
-    return {stack: int(weight) for stack, weight in (line.rsplit(" ", 1) for line in lines.splitlines())}
+def folded(stored, kind):
+    """With a cache of its own, or this machine's libraries would name frames in other tests."""
+    flags = "--cache-dir", stored.with_name("cache"), "--sample-type", kind, "--format", "folded", "--output", "-"
+    done = cli("replay", stored, "--root", "/", *flags)
+    assert done.returncode == 0, done.stderr
+    return {stack: int(weight) for stack, weight in (line.rsplit(" ", 1) for line in done.stdout.splitlines())}
 
 
 def by_leaf(stacks, names=("spin", "large", "small", "freed")):
@@ -64,29 +67,29 @@ def by_pprof(program, stored, kind):
     return by_leaf({name: int(flat) for flat, name in re.findall(r"^ *(\d+)B? .*% +(\S+)$", top, re.MULTILINE)})
 
 
-def test_a_cpu_profile_has_the_samples_that_pprof_finds_and_keeps_main(replay, tmp_path, program):
+def test_a_cpu_profile_has_the_samples_that_pprof_finds_and_keeps_main(tmp_path, program):
     stored = profile_with("libprofiler.so.0", {"CPUPROFILE": "stored"}, program, tmp_path)
-    stacks = folded(replay, stored, "samples")
+    stacks = folded(stored, "samples")
     assert by_leaf(stacks) == by_pprof(program, stored, "samples")
     assert max(stacks, key=stacks.get).endswith(";main;spin")
 
 
 @pytest.mark.parametrize("sampling", [b"heapprofile", b"heap_v2/65536"])
-def test_a_tcmalloc_profile_has_the_bytes_that_pprof_finds(replay, tmp_path, program, sampling):
+def test_a_tcmalloc_profile_has_the_bytes_that_pprof_finds(tmp_path, program, sampling):
     stored = profile_with("libtcmalloc.so.4", {"HEAPPROFILE": "stored"}, program, tmp_path)
     stored.write_bytes(stored.read_bytes().replace(b"heapprofile", sampling, 1))
     for kind, names in {"inuse_space": {"large", "small"}, "alloc_objects": {"large", "small", "freed"}}.items():
-        ours = by_leaf(folded(replay, stored, kind))
+        ours = by_leaf(folded(stored, kind))
         assert (ours.keys(), ours) == (names, pytest.approx(by_pprof(program, stored, kind), abs=1))
 
 
-def test_a_jemalloc_profile_has_the_bytes_that_jeprof_finds(replay, tmp_path, program):
+def test_a_jemalloc_profile_has_the_bytes_that_jeprof_finds(tmp_path, program):
     settings = {"MALLOC_CONF": "prof:true,prof_final:true,prof_accum:true,lg_prof_sample:16,prof_prefix:stored"}
     stored = profile_with("libjemalloc.so.2", settings, program, tmp_path)
     for kind in ("inuse_space", "alloc_space"):
         text = run("jeprof", "--text", "--show_bytes", f"--{kind}", program, stored)
         expected = by_leaf({name: int(total) for total, name in re.findall(r"(\d+) +\S+% (\S+)$", text, re.MULTILINE)})
-        assert len(expected) > 1 and by_leaf(folded(replay, stored, kind)) == pytest.approx(expected, abs=2)
+        assert len(expected) > 1 and by_leaf(folded(stored, kind)) == pytest.approx(expected, abs=2)
 
 
 @pytest.mark.parametrize("word", ["<Q", ">Q", "<I"])
