@@ -119,8 +119,9 @@ class Table:
 
     def pending(self, executables: Iterable[ExecutableId]) -> list[ExecutableId]:
         """Those whose symbols a batch should wait for."""
-        now = self._clock()
-        return [ids for ids in executables if self._is_pending(self.ask(ids, now), now)]
+        now, rows = self._clock(), self.rows
+        lacking = (ids for ids in executables if not ((row := rows.get(ids)) and row.is_full))
+        return [ids for ids in lacking if self._is_pending(self.ask(ids, now), now)]
 
     def still_pending(self, executables: Iterable[ExecutableId]) -> list[ExecutableId]:
         """For a record that waits. A forgotten row stays pending and forgotten, or records would evict each other's."""
@@ -219,7 +220,7 @@ class Table:
                 self._note_sighting(row, is_missed=True)
 
     def _is_pending(self, row: Row, now: float) -> bool:
-        if row.is_full:
+        if row.is_full or (row.is_missed and row.searching_since is None and now >= self._known_at(row)):
             return False
         if (state := row.state) is State.BUILDING:
             return True
@@ -231,7 +232,7 @@ class Table:
             return state is not State.MISSING
         if row.searching_since is not None:
             return min(row.searching_since, now) < self._known_at(row)
-        return now < self._known_at(row) and row.outcome.may_arrive
+        return row.outcome.may_arrive
 
     def _known_at(self, row: Row) -> float:
         return row.first_seen + self.max_delay
