@@ -251,11 +251,12 @@ async def test_the_pool_runs_no_more_builds_than_its_memory_allows(new_pool, sym
     programs, build_index, running, seen = [c_program("alpha"), c_program("beta")], jobs.build_index, [], []
     place(symbols, *(program.full for program in programs))
 
-    async def counting(files, output, limits):
+    async def counting(files, output, limits, reserve):
         running.append(output)
         seen.append((len(running), limits.max_memory))
-        await build_index(files, output, limits)
+        is_complete = await build_index(files, output, limits, reserve)
         running.remove(output)
+        return is_complete
 
     monkeypatch.setattr(jobs, "build_index", counting)
     monkeypatch.setattr(jobs, "estimate_build_memory", lambda files: 1 << 30)
