@@ -149,6 +149,10 @@ def forms(program, chance):
         part = Mapping(again + plain.start + 3 * PAGE, again + plain.start + 9 * PAGE, plain.offset + 3 * PAGE, again)
         yield "mapped twice", part, ["binary"]
         yield "mapped twice, without offset", part._replace(offset=0), ()
+        inside, at = HUGE_PAGE + 5 * PAGE, 0x7F3A_4000_0000  # V8 often puts it at a multiple of 2 MiB
+        for start in at, at - 9 * PAGE:
+            part = Mapping(start, start + 9 * PAGE, plain.offset + inside, start - plain.start - inside)
+            yield "mapped twice, at a huge page's edge", part, ["binary"]
 
     has_gap = code.address - loads[0].address != code.offset  # a debug file does not tell how wide it is
     for name, part in split_at_huge_pages(plain).items():

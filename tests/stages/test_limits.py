@@ -22,8 +22,8 @@ from stages.limits import DEFAULT_LIMITS, Limits
 from stages.otlp.checks import check_entries, check_nesting
 from stages.samples.processes import find_examples
 from symbolizer.common.threads import CPU, in_thread
-from tests.pipeline.test_rewriter import OnePool
 from tests.support.batches import Builder, frame, make_index, nest
+from tests.support.kafka_pipeline import OnePool
 
 
 async def rewrite(index, message, **limits):

@@ -2,17 +2,12 @@
 
 import json
 import re
-import subprocess
 
 import pytest
-import yaml
 
-from tests.support.tools import ROOT, need
+from tests.support.alerts import ALERTS, QUERIES, RULES, promtool
+from tests.support.tools import ROOT
 
-RULES = ROOT / "configs" / "alerts.yaml"
-DASHBOARD = json.loads((ROOT / "configs" / "grafana-dashboard.json").read_text())
-QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
-ALERTS = {rule["alert"]: rule["expr"] for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]}
 FLAT, RISING = "0x60", "0+1x60"
 
 # A series, its values when all is well, and its values when the alert must fire.
@@ -40,11 +35,6 @@ BACKGROUND = [
     {"series": 'otlp_symbolizer_consumer_lag_records{topic="later"}', "values": "0+1000x60"},
     {"series": 'otlp_symbolizer_waiting_topic_info{topic="later",role="deferred"}', "values": "1x60"},
 ]
-
-
-def promtool(*arguments, **options):
-    done = subprocess.run([need("promtool"), *arguments], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("alert", ALERTS)

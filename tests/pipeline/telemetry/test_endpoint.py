@@ -19,7 +19,7 @@ from pipeline.telemetry.holds import Holds
 from pipeline.telemetry.server import serve
 from pipeline.terminal import Failure
 from symbolizer.executables import ExecutableId
-from tests.pipeline.telemetry.test_alerts import ALERTS, QUERIES, promtool
+from tests.support.alerts import ALERTS, QUERIES, promtool
 from tests.support.batches import Builder
 from tests.support.tools import ROOT
 

@@ -21,3 +21,8 @@ def command(*arguments, store, status=0):
 
 def upload(*arguments, **options):
     return command("upload", *arguments, **options)
+
+
+def line_of(done, path):
+    """A file's line of the listing, with single spaces."""
+    return next(" ".join(line.split()) for line in done.stdout.splitlines() if f" {path} " in f"{line} ")

@@ -13,8 +13,7 @@ import pytest
 from pipeline.commands.upload.running import RunningFiles
 from symbolizer.executables import ExecutableId
 from symbolizer.packages.unpack import Unpacker
-from tests.pipeline.commands.upload.in_process import command, upload
-from tests.pipeline.commands.upload.test_upload import line_of
+from tests.pipeline.commands.upload.in_process import command, line_of, upload
 from tests.support.tools import COMMAND, ROOT, need
 from tests.support.uploads import WITH_INLINES, digests, look_up, run, sha256, stored_files
 

@@ -10,6 +10,7 @@ import pytest
 
 from symbolizer.executables import ExecutableId
 from symbolizer.reasons import Reason
+from tests.pipeline.commands.upload.in_process import line_of
 from tests.support.tools import COMMAND, cli
 from tests.support.uploads import (
     WITH_INLINES,
@@ -30,11 +31,6 @@ def upload(*arguments, store, status=0, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
-
-
-def line_of(done, path):
-    """A file's line of the listing, with single spaces."""
-    return next(" ".join(line.split()) for line in done.stdout.splitlines() if f" {path} " in f"{line} ")
 
 
 async def test_a_stripped_binary_is_joined_to_its_debug_file_even_by_htlhash_alone(program, store):
