@@ -38,6 +38,8 @@ def load_bias(image: Image, start: int, limit: int, file_offset: int, from_ebpf_
             return 0
     if limit <= start:
         return None
+    if _is_jitted_function(image, limit - start, file_offset):
+        return start - image.loads[0].address
     address = _elf_address_of_start(image, _Shape.of(start, limit, file_offset))
     if address is not None and (start - address) % _PAGE == 0:
         return start - address
@@ -92,6 +94,14 @@ def _is_whole_segments(image: Image, start: int, limit: int) -> bool:
         )
         for page in _page_sizes(image)
     )
+
+
+def _is_jitted_function(image: Image, length: int, file_offset: int) -> bool:
+    """`perf inject --jit` writes a file for each function, and maps it to the byte, with any padding after it."""
+    if len(image.loads) != 1 or not image.relocatable:
+        return False
+    only = image.loads[0]
+    return only.alignment < _PAGE and only.file_offset == file_offset and only.size <= length < only.size + _PAGE
 
 
 def _lies_above(image: Image, start: int) -> bool:
@@ -219,9 +229,12 @@ def _as_part_of_code(segments: list[_Segment], mapping: _Shape) -> Iterator[int]
         if size > _HUGE_PAGE:  # what is left beside huge pages reaches the segment's edge, and that checks its offset
             if mapping.starts_at_huge_page and mapping.offset == 0:
                 continue  # huge pages themselves are anonymous memory, which has no offset
-            if mapping.starts_at_huge_page and not mapping.ends_at_huge_page:
+            # A part from the middle, as Node.js maps a second time, may lie at a huge page's edge by chance.
+            is_near_start = lowest - code.start < _HUGE_PAGE
+            is_near_end = code.end - (highest + mapping.length) < _HUGE_PAGE
+            if mapping.starts_at_huge_page and not mapping.ends_at_huge_page and is_near_end:
                 lowest = max(lowest, code.end - mapping.length)
-            elif mapping.ends_at_huge_page and not mapping.starts_at_huge_page:
+            elif mapping.ends_at_huge_page and not mapping.starts_at_huge_page and is_near_start:
                 highest = min(highest, code.start)
         if code.start <= lowest <= highest:
             yield from (lowest, highest)

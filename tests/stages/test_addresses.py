@@ -8,7 +8,10 @@ import pytest
 
 from stages.formats.pprof_reader import from_pprof
 from stages.formats.pprof_schema import Pprof
-from symbolizer import Reason
+from symbolizer import ExecutableId, Reason
+from symbolizer.index import layout
+from symbolizer.index.addresses import load_bias
+from symbolizer.reasons import Quality
 from tests.support.batches import Builder
 from tests.support.binaries import compiler, linker_flags, objcopy, run
 from tests.support.naming import build_id, functions_of, names_of, rewriter_for
@@ -301,3 +304,14 @@ async def test_the_addresses_decide_how_to_read_a_mapping_of_range_zero(programs
         once = await rewriter.rewrite(batch.bytes())
         assert names_of(once) == truths
         assert await rewriter.rewrite(once) is once
+
+
+@pytest.mark.parametrize(
+    ("length", "offset", "bias"),
+    [(0x300, 0x80, 0x18C42C0), (0x304, 0x80, 0x18C42C0), (0x300, 0, None), (8, 0x80, None)],
+)
+def test_a_file_of_perf_inject_is_mapped_to_the_byte(length, offset, bias):
+    """The segment and the mappings are those that `perf inject --jit` 6.1 wrote for Node.js."""
+    load, code = layout.Load(0x80, 0x300, 0x80, 0x300, 5, 8), layout.Segment(0x80, 0x300, 0x80)
+    image = layout.Image(ExecutableId(), Quality.NAMES, "EM_X86_64", True, 0x80, (code,), loads=(load,))
+    assert load_bias(image, 0x18C4340, 0x18C4340 + length, offset) == bias
