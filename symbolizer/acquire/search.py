@@ -187,7 +187,10 @@ class FileSearch:
         for source in self._sources:
             if self._is_left_to_ask(source, crc, has_full):
                 self._asked.add((source, crc))
-                self._keep(await self._offers(source, source.find_linked(crc, self._question(), self._work)))
+                offers = await self._offers(source, source.find_linked(crc, self._question(), self._work))
+                self._keep(offers)
+                if linked := [found.offer for found in offers if matching.is_linked(self.reference, found.offer.facts)]:
+                    self.answers[source.name] = _describe_best(linked)
                 return True
         return False
 
@@ -232,8 +235,12 @@ class FileSearch:
         offers = [found for found in findings if isinstance(found, Offer) and found.facts.role is not Role.SPLIT]
         ids = matching.widened(self.wanted, self.reference)
         if ours := [offer for offer in offers if matching.belongs_to(ids, offer.facts)]:
-            best = max(ours, key=lambda offer: offer.facts.quality)
-            said.insert(0, f"found {best.location} ({best.facts.quality.label})")
+            said.insert(0, _describe_best(ours))
         elif offers:
             said.append(f"{Reason.NOT_FOUND}: {offers[0].location} shares an id, but may be another program")
         return "; ".join(said) or Reason.NOT_FOUND.value
+
+
+def _describe_best(offers: list[Offer]) -> str:
+    best = max(offers, key=lambda offer: offer.facts.quality)
+    return f"found {best.location} ({best.facts.quality.label})"

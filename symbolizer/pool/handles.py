@@ -1,10 +1,13 @@
 """Open indexes, counted by reference. Only an idle one is ever closed."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from symbolizer.executables import ExecutableId
 from symbolizer.index.reader import Index
 from symbolizer.reasons import Reason
+
+Leased = Mapping[ExecutableId, Index | Reason]  # what a lease gives; the stages import this, so no asyncio here
 
 
 class Handle:

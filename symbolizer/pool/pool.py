@@ -14,14 +14,14 @@ from symbolizer.common.threads import FILES, in_thread
 from symbolizer.executables import ExecutableId
 from symbolizer.index.reader import Index
 from symbolizer.pool.finder import Finder
-from symbolizer.pool.handles import Handle, OpenIndexes, named_or_reason
+from symbolizer.pool.handles import Handle, Leased, OpenIndexes, named_or_reason
 from symbolizer.pool.status import ExecutableStatus, PoolStatistics
 from symbolizer.pool.table import Row
 from symbolizer.reasons import Reason
 from symbolizer.settings import Settings
 from symbolizer.sources.base import Source
 
-Answers = dict[ExecutableId, Index | Reason]
+_Taken = dict[ExecutableId, Index | Reason]
 
 
 class Lease:
@@ -33,8 +33,8 @@ class Lease:
         self._pool, self._executables, self._max_wait, self._with_nameless = pool, executables, max_wait, with_nameless
         self.handles: list[Handle] = []
 
-    async def __aenter__(self) -> Answers:
-        answers: Answers = {}
+    async def __aenter__(self) -> Leased:
+        answers: _Taken = {}
         try:
             if awaited := self._pool._take(self._executables, answers, self):
                 await self._pool._wait_and_take(awaited, self._max_wait, answers, self)
@@ -114,8 +114,8 @@ class Pool:
             source_requests={(s.name, outcome): n for s in services.sources for outcome, n in s.requests.items()},
         )
 
-    def _take(self, executables: Iterable[ExecutableId], answers: Answers, lease: Lease) -> list[Row]:
-        """Answers for each with what there is now, and returns those whose search is worth waiting for."""
+    def _take(self, executables: Iterable[ExecutableId], answers: _Taken, lease: Lease) -> list[Row]:
+        """_Taken for each with what there is now, and returns those whose search is worth waiting for."""
         if not self.finder.is_open:
             raise RuntimeError("the pool is not open: enter it with `async with` first")
         ask, now, awaited = self.finder.table.ask, time.time(), []
@@ -131,7 +131,7 @@ class Pool:
         self.finder.start_searches()
         return awaited
 
-    async def _wait_and_take(self, awaited: list[Row], max_wait: float | None, answers: Answers, lease: Lease) -> None:
+    async def _wait_and_take(self, awaited: list[Row], max_wait: float | None, answers: _Taken, lease: Lease) -> None:
         executables = {row.ids for row in awaited}
         for ids in executables:
             self._waiting.setdefault(ids, set()).add(lease)

@@ -12,7 +12,7 @@ from symbolizer.reasons import Quality
 from symbolizer.store.client import Store
 from tests.support.debuginfod import serving
 from tests.support.executables import c_program, htlhash, place, run
-from tests.support.pools import eventually, name_in, put, until_named
+from tests.support.pools import eventually, name_in, put, until_idle, until_named
 from tests.support.tools import need
 
 pytestmark = pytest.mark.usefixtures("quick_sources")
@@ -102,6 +102,9 @@ async def test_a_program_without_a_build_id_is_joined_by_its_debuglink(new_pool,
         await until_named(pool, program, with_lines=True)
         await pool.finder.start_deferring(1000)
         await eventually(lambda: not pool.finder.pending([program.ids]))
+        await until_idle(pool)
+        answer = pool.explain(program.ids).answers[source.name]
+        assert answer.startswith("found ") and answer.endswith("(lines and inlines)")
 
 
 def test_a_checksum_that_agrees_by_chance_joins_nothing():
