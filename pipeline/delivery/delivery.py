@@ -169,9 +169,7 @@ class Delivery:
         return prepared
 
     async def _send(self, record: Record, prepared: Prepared, decision: Send, trip: _Trip) -> Ack:
-        # One that is overdue when it is read, as after a long stop, has had no time yet to look for its symbols.
-        at_most = self._deferred.longest_wait if self._deferred and trip.facts.place is Place.DEFERRED else inf
-        await self._rewriter.wait(prepared, at_most)
+        at_most = await self._wait_for_symbols(prepared, trip.facts.place)
         if prepared.is_shelved:  # a whole backlog may have waited with it, and would not fit in memory with names
             await trip.ticket.wait()
         named = await self._rewriter.name(prepared, at_most)
@@ -188,6 +186,20 @@ class Delivery:
             ack += await (self._after_refusal(part, why) if isinstance(why, Refused) else self._route_part(part, trip))
         return ack
 
+    async def _wait_for_symbols(self, prepared: Prepared, place: Place) -> float:
+        """Returns the limit that applied, beside symbolizer.max_wait."""
+        if not self._deferred:
+            await self._rewriter.wait(prepared, inf)
+            return inf
+        # One that is overdue when it is read, as after a long stop, has had no time yet to look for its symbols.
+        at_most = self._deferred.longest_wait if place is Place.DEFERRED else inf
+        await self._rewriter.wait(prepared, min(at_most, _IN_MEMORY_SECONDS))
+        if prepared.is_shelved:
+            if not self._deferred.finder.pending(prepared.executables):  # only the kernel or known misses are sought
+                return min(at_most, _IN_MEMORY_SECONDS)
+            await self._rewriter.wait(prepared, at_most)
+        return at_most
+
     async def _route_part(self, part: Record, trip: _Trip) -> Ack:
         ack = await self._route(part, trip.for_part())
         assert isinstance(ack, Ack)
@@ -199,6 +211,7 @@ class Delivery:
         assert self._deferred
         ack = Ack()
         if cut:
+            record.tracker.is_in_parts = bool(cut.touched)
             label = f"/2@{cut.digest}" if cut.touched else ""
             ack = await self._route_part(as_part(record, cut.untouched, label and f"1{label}"), trip)
             trip.ticket.release()

@@ -22,6 +22,7 @@ class Tracker:
 
     on_named: Callable[[int], None] | None = None  # is told its size with names
     is_leaving: bool = False  # giving it up now may repeat it
+    is_in_parts: bool = False  # it was split or cut
     has_partly_left: bool = False  # giving it up now will repeat some of it
 
 

@@ -83,6 +83,7 @@ class Output:
 
     async def _send_parts(self, record: Record, parts: deque[Part], turn: Turn, size: int) -> tuple[Ack, Leftovers]:
         acks, lost_names, left = list[Ack](), False, list[tuple[Part, Refused | Throttled]]()
+        record.tracker.is_in_parts = True
         while parts:
             part = parts.popleft()
             try:

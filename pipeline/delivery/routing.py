@@ -70,7 +70,8 @@ def route(facts: Facts, now: float) -> Send | Defer | Hold | Overflow | Expire:
             return Expire()
         if facts.must_move:
             return Overflow()
-        return Send(waits_out_pause=False) if facts.is_woken and not facts.is_throttled else Hold(facts.deadline)
+        may_try = facts.is_woken and not facts.is_throttled
+        return Send(waits_out_pause=False, waits_out_rate=not is_due) if may_try else Hold(facts.deadline)
     if facts.may_overflow and facts.is_throttled:
         return Overflow()
     return Send(not facts.may_overflow, not facts.may_overflow)

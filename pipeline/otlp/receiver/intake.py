@@ -94,13 +94,13 @@ class Intake:
             claim.done.set()
 
     async def _deliver_once(self, record: Record) -> Ack:
-        """If the sender goes away once a part has left, the rest still follows, and its repeat gets that outcome."""
+        """If the sender goes away once a part may have left, the rest follows, and its repeat gets that outcome."""
         orphan = self._orphans.pop(_digest(record), None) if self._orphans else None
         delivery = orphan or asyncio.ensure_future(self._deliver(record))
         try:
             return await asyncio.shield(delivery)
         except asyncio.CancelledError:
-            if self._is_open and (orphan or record.tracker.has_partly_left):
+            if self._is_open and (orphan or (record.tracker.is_in_parts and record.tracker.is_leaving)):
                 self._keep(_digest(record), orphan or asyncio.create_task(self._finish_alone(record, delivery)))
             else:
                 delivery.cancel()

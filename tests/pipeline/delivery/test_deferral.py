@@ -20,6 +20,7 @@ from tests.support.batches import Builder
 from tests.support.kafka_pipeline import Gate, Symbols, values
 from tests.support.kafka_samples import host_batch, marks
 from tests.support.kafka_stage import Stage, header
+from tests.support.kafka_workload import SymbolServer
 from tests.support.naming import build_id, functions_of, names_of
 
 
@@ -171,6 +172,20 @@ def test_only_the_resource_that_runs_a_late_program_waits(path, tmp_path, demo_s
     assert header(early, "part").startswith("1/2@")
     assert header(late, "part") == "2" + header(early, "part")[1:]
     assert header(late, "source.offset") == header(early, "source.offset") == "0"
+
+
+def test_a_source_that_is_slow_about_the_vdso_holds_nothing(path, tmp_path):
+    with SymbolServer() as server:
+        vdso, builder = server.new_executable(has_symbols=False, held=True, silent=True), Builder()
+        builder.process([builder.location(builder.mapping("linux-vdso.1.so", gnu=vdso.gnu_id), 0x100)])
+        path.produce([builder.bytes()])
+        symbols = {"sources": [server.source], "max_wait": "1h"}
+        with Stage(
+            tmp_path / "stage", path.settings(symbolizer=symbols, defer={"kafka": {"topic": path.deferred}})
+        ) as stage:
+            stage.wait_for(path.outputs, "the record")
+            assert stage.metric("frames_total", reason="still_indexing") == 1
+    assert not path.kafka.read(path.deferred)
 
 
 def test_the_sticky_assignor_is_refused_beside_a_waiting_topic():

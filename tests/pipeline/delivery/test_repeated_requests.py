@@ -1,16 +1,28 @@
 """An OTLP sender that gives up on a request, and sends it again."""
 
 import asyncio
+import threading
 
 import pytest
 
 from pipeline.config.root import Config
 from pipeline.delivery.interfaces import Ack
 from pipeline.otlp.receiver.intake import Intake, Request
+from pipeline.run import open_delivery
+from pipeline.telemetry.health import Health
 from tests.pipeline.otlp.peers import until
-from tests.support.kafka_samples import host_batch
+from tests.support.kafka_backend import Backend
+from tests.support.kafka_pipeline import Gate
+from tests.support.kafka_samples import host_batch, marks
 
 BATCH = host_batch({0: []})
+
+
+def send(intake, batch, tenant=b"a"):
+    async def chunks():
+        yield batch
+
+    return asyncio.create_task(intake.take(Request([], chunks()), (("tenant", tenant),), 1 << 20))
 
 
 class Stage:
@@ -20,16 +32,13 @@ class Stage:
 
     async def _deliver(self, record):
         self.begun += 1
-        record.tracker.has_partly_left = self._delivers_a_part
+        record.tracker.is_in_parts = record.tracker.is_leaving = self._delivers_a_part
         await self.output.wait()
         self.finished += 1
         return Ack()
 
     def send(self, tenant=b"a"):
-        async def chunks():
-            yield BATCH
-
-        return asyncio.create_task(self.intake.take(Request([], chunks()), (("tenant", tenant),), 1 << 20))
+        return send(self.intake, BATCH, tenant)
 
     async def abandon(self):
         sending = self.send()
@@ -72,3 +81,20 @@ async def test_a_drain_waits_for_the_rest_of_an_abandoned_request():
     asyncio.get_running_loop().call_later(0.1, stage.output.set)
     await stage.intake.drain()
     assert stage.finished == 1
+
+
+async def test_a_sender_may_give_up_while_the_first_part_awaits_its_answer():
+    batch = host_batch({0: [], 1: []}, {"padding": "x" * 20_000})
+    with Backend(lambda _, body: marks(body)) as backend:
+        answered = threading.Event()
+        backend.judge = lambda body: backend.taken.append(marks(body)) or (answered.wait(60) and b"\x0a\x00")
+        config = Config(exporters={"otlp_http": backend.exporters["otlp_http"] | {"max_request_bytes": 30_000}})
+        async with open_delivery(config, Gate(), Health()) as deliver:
+            intake = Intake(config, 600, deliver)
+            first = send(intake, batch)
+            await until(lambda: backend.taken)
+            first.cancel()
+            await asyncio.wait([first])
+            answered.set()
+            await send(intake, batch)
+    assert backend.taken == [[0], [1]]
