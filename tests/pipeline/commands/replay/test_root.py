@@ -88,6 +88,16 @@ def test_a_rebuild_without_an_id_is_not_named_from_the_index_of_the_last(place, 
     assert replay(data)[0] == ["play 1"]
 
 
+def test_code_that_is_mapped_again_is_named_even_at_the_edge_of_a_huge_page(place, replay):
+    """Node.js maps a part from the middle of its code a second time, wherever there is room."""
+    padding = f'__asm__(".text; .skip {3 << 20}");'
+    flags = "-O1", "-no-pie", "-fno-toplevel-reorder"
+    program = compile_source(place("node"), padding + SOURCE % (3 << 20), *flags)
+    offset, start = address_of(program, "work") - 0x400000, 0x7F00_0020_0000
+    mapped = mmap(1, 7, "/node", start, 0x3000, offset & -4096, build_id=build_id(program))
+    assert replay(pipe(mapped, sample(2, 7, start + offset % 4096)))[0] == ["work 1"]
+
+
 def test_a_base_is_not_named_from_a_file_without_an_id_that_was_built_after_it(place, replay, tmp_path):
     data = pipe(in_work(compile_source(place("app"), SOURCE % 1, "-O1", "-Wl,--build-id=none"), "/app", 1))
     (tmp_path / "old").write_bytes(data)
