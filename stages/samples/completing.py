@@ -66,9 +66,10 @@ class Completion:
         table, entry = self._dictionary.attribute_table, self._dictionary.mapping_table[mapping.position]
         for kind, value in ids._asdict().items():
             if value and value != getattr(mapping.ids, kind):
-                entry.attribute_indices.append(len(table))
-                key = self._string(f"process.executable.build_id.{kind}".encode())
-                table.add(key_strindex=key, value={"string_value": value.encode()})
+                key = f"process.executable.build_id.{kind}"
+                others = [at for at in entry.attribute_indices if key not in self._texts.indexed([at])]
+                entry.attribute_indices[:] = [*others, len(table)]
+                table.add(key_strindex=self._string(key.encode()), value={"string_value": value.encode()})
 
     def give_names(self, mapping: Mapped, names: Mapping[int, bytes]) -> None:
         """To the unnamed locations at these addresses."""

@@ -12,6 +12,8 @@ from symbolizer.acquire.jobs import inspect_files
 from symbolizer.acquire.matching import well_formed
 from symbolizer.executables import ExecutableId, FileFacts, Role, Unusable
 
+_DIGITS_OF_PERF = 40
+
 
 def check_binaries(paths: Sequence[Path]) -> None:
     by_name: dict[str, Path] = {}
@@ -40,6 +42,22 @@ def ids_to_give(facts: FileFacts) -> ExecutableId:
     return ids._replace(htlhash="") if any(ids.identifying()._replace(htlhash="")) else ids
 
 
+def is_same_id(recorded: str, own: str) -> bool:
+    """perf keeps 20 bytes of a long GNU id, and an older perf pads a short one with zeros."""
+    return recorded in (own, own[:_DIGITS_OF_PERF], own.ljust(len(recorded), "0"))
+
+
+def is_another_build(recorded: ExecutableId, own: ExecutableId) -> bool:
+    if recorded.gnu and recorded.gnu != own.htlhash:
+        return not (own.gnu and is_same_id(recorded.gnu, own.gnu))
+    return bool(recorded.go) and recorded.go != own.go
+
+
+def needs_vouching(recorded: ExecutableId, given: ExecutableId) -> bool:
+    """The mapping has no id, or only this file's Go id that was set by hand, or the GNU id derived from that."""
+    return not any(recorded) or bool(given.htlhash and not recorded.htlhash and not is_another_build(recorded, given))
+
+
 def with_binaries(message: bytes, ids_by_name: Mapping[str, ExecutableId]) -> tuple[bytes, set[str]]:
     """The batch, and the base names that some mapping without an id had. Raises MalformedBatch."""
     try:
@@ -48,7 +66,7 @@ def with_binaries(message: bytes, ids_by_name: Mapping[str, ExecutableId]) -> tu
         return message, set()
     for mapping in batch.mappings:
         name = posixpath.basename(mapping.path).removesuffix(" (deleted)")
-        if name in ids_by_name and not any(mapping.ids):
+        if name in ids_by_name and needs_vouching(mapping.ids, ids_by_name[name]):
             batch.give_ids(mapping, ids_by_name[name])
             used.add(name)
     return batch.message(), used

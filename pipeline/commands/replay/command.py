@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from pipeline.commands.replay.binaries import is_same_id
 from pipeline.commands.replay.drawing import compare, draw
 from pipeline.commands.replay.inputs.finding import find_inputs, jobs_of, local_paths, total_bytes
 from pipeline.commands.replay.inputs.pieces import Job
@@ -18,7 +19,7 @@ from pipeline.commands.replay.processing import Result, Summary, Task
 from pipeline.commands.replay.progress import Progress
 from pipeline.commands.replay.report import Report, Row
 from pipeline.commands.replay.root.folder import Root
-from pipeline.commands.replay.root.kallsyms import is_same_id, running_kernel_id
+from pipeline.commands.replay.root.kallsyms import running_kernel_id
 from pipeline.commands.replay.tenants import Tenants
 from pipeline.commands.replay.workers import cancel_on, start_workers
 from pipeline.config.root import Config

@@ -4,7 +4,7 @@ from typing import Any
 
 from stages.formats.perf.header import Header
 from stages.formats.perf.machine import Machine, Mapping, Process, Thread, program_of
-from stages.formats.perf.names import HAS_REUSED_PATH, KERNEL
+from stages.formats.perf.names import HAS_REUSED_PATH, INHERITED_FROM, KERNEL
 from stages.formats.perf.samples import EVENT_KINDS, Samples
 from stages.formats.pprof_header import DEFAULT_SAMPLE_TYPE
 from stages.formats.tables import Tables, any_value
@@ -104,7 +104,7 @@ class _Converter:
                 memory_limit=mapping.limit,
                 file_offset=mapping.offset,
                 filename_strindex=tables.strings[mapping.path[1:-1] + b".ko" if is_bare_module else mapping.path],
-                attribute_indices=tables.given(self._identity(mapping)),
+                attribute_indices=tables.given(self._identity(mapping) | {INHERITED_FROM: mapping.jit_pids[1:]}),
             )
         return fields
 

@@ -17,6 +17,7 @@ _MMAP, _LOST, _COMM, _FORK, _MMAP2, _LOST_SAMPLES, _KSYMBOL = 1, 2, 3, 7, 10, 13
 _IS_DATA = _IS_EXEC = _WAS_RUNNING = 1 << 13
 _HAS_BUILD_ID, _WAS_FILTERED = 1 << 14, 1 << 15
 _UNREGISTERS = 1
+_MOST_ANCESTORS = 8
 _LAST_ADDRESS = 2**64 - 1
 _ANONYMOUS = re.compile(rb"$|//anon|/dev/zero|/anon_hugepage|/memfd:.*(?i:jit|doublemapper)|/SYSV|\[(heap|stack|anon)")
 
@@ -31,6 +32,7 @@ class Mapping(NamedTuple):
     inode: int = 0
     is_kernel: bool = False
     function: bytes = b""  # the name of code that the kernel generated, such as a BPF program
+    jit_pids: tuple[int, ...] = ()  # for generated code: its process, and those from which that inherited it
 
 
 @dataclass(eq=False, slots=True)
@@ -110,9 +112,15 @@ class Machine:
         pid, parent_pid, tid, parent_tid = map(fields.fixed, (4, 4, 4, 4))
         parent = self.thread_of(parent_tid << 32 | parent_pid)
         if pid != parent_pid and pid == tid:
-            inherited = () if was_running else (parent.name, parent.process.path, parent.process.space)
-            self._processes[pid] = Process(pid, *inherited)
+            self._processes[pid] = Process(pid) if was_running else self._child_of(parent, pid)
         self._threads[tid << 32 | pid] = Thread(self._process(pid), tid, parent.name)
+
+    def _child_of(self, parent: Thread, pid: int) -> Process:
+        """From now on each generates its own code in what was one region, and lists it in its own map."""
+        space = parent.process.space
+        generated = {number: pids for number in space.mappings() if (pids := self.mappings[number].jit_pids)}
+        own = {number: self._number(_generated(pid, *pids[:_MOST_ANCESTORS])) for number, pids in generated.items()}
+        return Process(pid, parent.name, parent.process.path, space.renumbered(own))
 
     def _map(self, fields: Reader, misc: int, has_identity: bool) -> None:
         pid, _, start, size, offset = map(fields.fixed, (4, 4, 8, 8, 8))
@@ -134,26 +142,34 @@ class Machine:
 
     def _map_in(self, process: Process, mapping: Mapping, is_code: bool) -> None:
         start, size = mapping.start, mapping.limit - mapping.start
+        holder = self.mappings[process.space.holder_of(start, start + size)]
         if _ANONYMOUS.match(mapping.path):
-            mapping = Mapping(jit_map_path(process.pid).encode(), 0, 1 << 63)
+            mapping = holder if holder.jit_pids else _generated(process.pid)
         elif is_code and mapping.path.startswith(b"/"):
             process.path = process.path or mapping.path
             self._last_inodes[mapping.path, mapping.device] = mapping.inode
         # `mprotect` reports a part of a mapping anew, and the whole says more about its file.
-        if is_code and _is_part_of(mapping, self.mappings[process.space.holder_of(start, start + size)]):
+        if is_code and _is_part_of(mapping, holder):
             return
         process.space = self._with(process.space, start, size, mapping if is_code else None)
 
-    def _with(self, space: Space, start: int, size: int, mapping: Mapping | None) -> Space:
-        number = NO_MAPPING if mapping is None else self._numbers[mapping]
-        if mapping and number == len(self.mappings):
+    def _number(self, mapping: Mapping) -> int:
+        if (number := self._numbers[mapping]) == len(self.mappings):
             self.mappings.append(mapping)
+        return number
+
+    def _with(self, space: Space, start: int, size: int, mapping: Mapping | None) -> Space:
+        number = NO_MAPPING if mapping is None else self._number(mapping)
         limit = min(start + size, _LAST_ADDRESS)
         return space.with_mapping(start, limit, number) if start < limit else space
 
 
 def program_of(process: Process) -> bytes:
     return posixpath.basename(process.path.removesuffix(b" (deleted)")) or process.name
+
+
+def _generated(*pids: int) -> Mapping:
+    return Mapping(jit_map_path(pids[0]).encode(), 0, 1 << 63, jit_pids=pids)
 
 
 def _is_part_of(part: Mapping, whole: Mapping) -> bool:

@@ -8,6 +8,8 @@ VDSO = "[vdso]"
 JIT_MAP = re.compile(r"/tmp/perf-\d+\.map")
 # A mapping's attribute: its path stood for several files during the recording, so it does not tell which one ran.
 HAS_REUSED_PATH = "symbolizer.mapping.has_reused_path"
+# Another: the pids of the ancestors from which a process inherited this generated code, the nearest first.
+INHERITED_FROM = "symbolizer.mapping.inherited_from"
 
 _KERNEL_PATH = re.compile(r"\[kernel|(.*/)?vmlinu[xz][^/]*$|.*\.ko(\.\w+)?$")
 

@@ -29,6 +29,13 @@ class Space:
         at = bisect_right(limits, start)
         return mappings[at] if at < len(starts) and starts[at] <= start and limit <= limits[at] else NO_MAPPING
 
+    def mappings(self) -> set[int]:
+        return set(self._columns[2])
+
+    def renumbered(self, numbers: dict[int, int]) -> "Space":
+        starts, limits, mappings = self._columns
+        return Space(starts, limits, array("Q", map(numbers.get, mappings, mappings))) if numbers else self
+
     def with_mapping(self, start: int, limit: int, mapping: int) -> "Space":
         """It replaces what it overlaps. The kernel reports no unmapping, so that is how a library goes away."""
         starts, limits, mappings = self._columns

@@ -90,9 +90,11 @@ def read_file(name: str, path: str | Path, on_read: OnRead, is_copy: bool = Fals
             is_regular = stat.S_ISREG(status.st_mode)
             time = max(status.st_mtime_ns, 0) if is_regular and not is_copy else 0
             if is_regular and read_at(file.fileno(), start := file.tell(), 0, len(MAGIC)) == MAGIC:
-                yield from read_recording(name, counted_read_at, time)
+                findings = read_recording(name, counted_read_at, time)
             else:
-                yield from cut(name, chunks(), time)
+                findings = cut(name, chunks(), time)
+            for found in findings:
+                yield found._replace(file_ctime=status.st_ctime_ns) if time and isinstance(found, Piece) else found
     except OSError as error:
         yield Damage(name, "", f"cannot read it: {error.strerror}")
 

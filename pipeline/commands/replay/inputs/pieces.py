@@ -17,6 +17,7 @@ class Piece(NamedTuple):
     origin: Origin | None = None
     is_base: bool = False  # it belongs to what the inputs are compared with
     file_time: int = 0  # when its file was last written, in Unix nanoseconds, if it has a file
+    file_ctime: int = 0  # no earlier than the recording, whatever `touch` or a copy did to the other time
     was_pprof: bool = False
 
     def damaged(self, problem: str) -> "Damage":

@@ -9,7 +9,8 @@ from pipeline.commands.replay.root.folder import Root, read_text
 from pipeline.commands.replay.root.jit import JitMap
 from pipeline.commands.replay.root.kallsyms import KernelSymbols, NoKernelSymbols
 from stages.errors import UnsupportedRevision
-from stages.formats.perf.names import JIT_MAP, KERNEL, is_kernel_path
+from stages.formats.perf.names import INHERITED_FROM, JIT_MAP, KERNEL, is_kernel_path, jit_map_path
+from stages.samples.attributes import elements
 from stages.samples.completing import Completion, Mapped
 from symbolizer.index.reader import Index
 from symbolizer.pool.pool import Pool
@@ -44,29 +45,34 @@ class Completer:
         except UnsupportedRevision:
             return piece.data
         if self._files:
-            # Both sides of a comparison may have one path, and the file there can be of only one build.
-            await self._files.find(batch, pool, unchanged_since=piece.file_time if piece.is_base else None)
+            await self._files.find(batch, piece, pool)
         kernel = next((mapping for mapping in batch.mappings if mapping.path.startswith(KERNEL)), None)
         for mapping in batch.mappings:
             if self._root and JIT_MAP.fullmatch(mapping.path) and (addresses := batch.unnamed_addresses(mapping)):
-                batch.give_names(mapping, self._jit_names(self._root, mapping, addresses))
+                batch.give_names(mapping, self._jit_names(self._root, batch, mapping, addresses))
             elif is_kernel_path(mapping.path) and (addresses := batch.unnamed_addresses(mapping)):
                 names = self._listed_names(mapping, kernel, addresses)
                 batch.give_names(mapping, names or await self._indexed_names(mapping, addresses, pool))
         return batch.message()
 
-    def _jit_names(self, root: Root, mapping: Mapped, addresses: list[int]) -> dict[int, bytes]:
-        if not (file := root.file(mapping.path)):
+    def _jit_names(self, root: Root, batch: Completion, mapping: Mapped, addresses: list[int]) -> dict[int, bytes]:
+        """What a forked process does not list itself, it has from before the fork."""
+        ancestors = elements(batch.attributes_of(mapping).get(INHERITED_FROM, ()))
+        paths = mapping.path, *(jit_map_path(pid) for pid in ancestors if isinstance(pid, int))
+        maps = [self._jit_map(file) for path in paths if (file := root.file(path))]
+        listed = {at: next((code for code in maps if code.count_at(at)), None) for at in addresses}
+        if not maps:
             self.remarks[mapping.path] = f"There is no file {mapping.path} under --root."
-            return {}
+        elif any(code and code.count_at(at) > 1 for at, code in listed.items()):
+            self.remarks[mapping.path] = "The map gives some addresses to several functions, so those stay unnamed."
+        self.remarks.setdefault(mapping.path, "The map under --root does not list these addresses, or cannot be read.")
+        return {address: code.name_at(address) for address, code in listed.items() if code}
+
+    def _jit_map(self, file: Path) -> JitMap:
         signature = signature_of(str(file))  # it grows while its process runs
         if file not in self._jit_maps or self._jit_maps[file][0] != signature:
             self._jit_maps[file] = signature, JitMap(read_text(file))
-        _, code = self._jit_maps[file]
-        if any(map(code.is_reused, addresses)):
-            self.remarks[mapping.path] = "The map gives some addresses to several functions, so those stay unnamed."
-        self.remarks.setdefault(mapping.path, "The map under --root does not list these addresses, or cannot be read.")
-        return {address: code.name_at(address) for address in addresses}
+        return self._jit_maps[file][1]
 
     def _listed_names(self, mapping: Mapped, kernel: Mapped | None, addresses: list[int]) -> dict[int, bytes]:
         try:

@@ -4,10 +4,10 @@ import posixpath
 import tempfile
 from pathlib import Path
 
-from pipeline.commands.replay.binaries import ids_to_give
+from pipeline.commands.replay.binaries import ids_to_give, is_another_build, needs_vouching
+from pipeline.commands.replay.inputs.pieces import Piece
 from pipeline.commands.replay.root.folder import Root
-from pipeline.commands.replay.root.kallsyms import is_same_id
-from pipeline.commands.replay.root.segments import could_be_mapped
+from pipeline.commands.replay.root.segments import is_inner_part, is_whole_code
 from pipeline.commands.replay.root.source import RootSource
 from stages.formats.perf.names import HAS_REUSED_PATH, JIT_MAP, VDSO, is_kernel_path
 from stages.samples.completing import Completion, Mapped
@@ -26,13 +26,13 @@ class MappedFiles:
         """`remarks` gets a sentence for each recorded path whose file is of no use."""
         self.source, self._root, self._remarks = RootSource(root), root, remarks
         self._contents: dict[str, FileFacts | Unusable | None] = {}
+        self._fitted: set[tuple[str, str]] = set()  # an input and a path, of which a mapping was the whole code
         self._scratch = tempfile.TemporaryDirectory(prefix="otlp-symbolizer-")
 
     def close(self) -> None:
         self._scratch.cleanup()
 
-    async def find(self, batch: Completion, pool: Pool, unchanged_since: int | None) -> None:
-        """Without a build id, a file must be no newer than `unchanged_since`, if that is given."""
+    async def find(self, batch: Completion, piece: Piece, pool: Pool) -> None:
         mappings = [mapping for mapping in batch.mappings if _may_have_a_file(mapping)]
         await self._look_at({*(mapping.path.removesuffix(_DELETED) for mapping in mappings), *batch.programs()})
         on_trust: dict[Mapped, ExecutableId] = {}
@@ -40,16 +40,18 @@ class MappedFiles:
             content = self._contents[mapping.path.removesuffix(_DELETED)]
             if not isinstance(content, FileFacts):
                 self._remark_on_no_file(mapping, content)
-            elif _is_another_build(mapping.ids, content.ids):
+            elif is_another_build(mapping.ids, content.ids):
                 own = content.ids.gnu or content.ids.go or "without an id"
                 self._remarks[mapping.path] = f"The file under --root is another build ({own}). {_OLD_COPIES}"
-            elif _lacks_an_id(mapping.ids, content.ids):
-                if doubt := self._doubt(batch, mapping, content, unchanged_since):
+            elif content.ids.gnu.startswith(mapping.ids.gnu) and 0 < len(mapping.ids.gnu) < len(content.ids.gnu):
+                batch.give_ids(mapping, ExecutableId(content.ids.gnu))  # perf cut it short
+            elif needs_vouching(mapping.ids, ids_to_give(content)):
+                if doubt := self._doubt(batch, mapping, content, piece):
                     self._remarks[mapping.path] = doubt
                 else:
                     on_trust[mapping] = ids_to_give(content)
         if on_trust:
-            await self._give_ids(batch, pool, on_trust)
+            await self._give_ids(batch, piece.source, pool, on_trust)
 
     async def _look_at(self, paths: set[str]) -> None:
         new = sorted(paths - self._contents.keys())
@@ -65,7 +67,7 @@ class MappedFiles:
         elif mapping.path != VDSO:
             self._remarks[mapping.path] = f"There is no file {mapping.path} under --root."
 
-    def _doubt(self, batch: Completion, mapping: Mapped, facts: FileFacts, unchanged_since: int | None) -> str:
+    def _doubt(self, batch: Completion, mapping: Mapped, facts: FileFacts, piece: Piece) -> str:
         if facts.role is not Role.EXECUTABLE:
             return "The file under --root holds no code, so it is not the one that ran."
         if mapping.path.endswith(_DELETED):
@@ -74,38 +76,35 @@ class MappedFiles:
             return "Several files had this path while perf recorded. With --buildid-mmap it tells them apart."
         if mapping.path == VDSO and mapping.limit < 1 << 32:
             return "It is the vdso of a 32-bit process."
-        file = self._root.file(mapping.path)
-        if unchanged_since is not None and file and file.stat().st_mtime_ns > unchanged_since:
+        written = file.stat().st_mtime_ns if (file := self._root.file(mapping.path)) else 0
+        # Both sides of a comparison may have one path, and the file there can be of only one build.
+        if piece.is_base and written > piece.file_time:
             return "The file under --root is newer than the profile of --base, so it may be another build."
+        if self._root.is_this_machine and 0 < piece.file_ctime < written:  # elsewhere, a newer file is a copy
+            return "The file was written after the profile, so it may be another build. If it is not, pass --binary."
         return ""
 
-    async def _give_ids(self, batch: Completion, pool: Pool, files: dict[Mapped, ExecutableId]) -> None:
+    async def _give_ids(self, batch: Completion, source: str, pool: Pool, files: dict[Mapped, ExecutableId]) -> None:
         """Only an index tells a file's segments: this process parses no executable."""
         names = {ids: posixpath.basename(mapping.path) for mapping, ids in files.items()}
         pool.finder.hint({ids: Hints((names[ids],)) for ids in pool.finder.needs_hints(names)})
         async with pool.lease(names) as indexes:
-            for mapping, ids in files.items():
-                if not isinstance(index := indexes[ids], Index):
-                    self._remarks[mapping.path] = f"The file under --root gives no names ({index})."
-                elif could_be_mapped(index.image, mapping):
-                    batch.give_ids(mapping, ids)
-                else:
-                    self._remarks[mapping.path] = "The file under --root is another build: its segments do not fit."
+            reasons = {ids: answer for ids, answer in indexes.items() if not isinstance(answer, Index)}
+            images = {one: index.image for one, ids in files.items() if isinstance(index := indexes[ids], Index)}
+        whole = {mapping for mapping, image in images.items() if is_whole_code(image, mapping)}
+        self._fitted.update((source, mapping.path) for mapping in whole)
+        for mapping, ids in files.items():
+            if mapping not in images:
+                self._remarks[mapping.path] = f"The file under --root gives no names ({reasons[ids]})."
+            elif mapping in whole or (
+                (source, mapping.path) in self._fitted and is_inner_part(images[mapping], mapping)
+            ):
+                batch.give_ids(mapping, ids)
+            else:
+                self._remarks[mapping.path] = "The file under --root is another build: its segments do not fit."
 
 
 def _may_have_a_file(mapping: Mapped) -> bool:
     is_made_up = (mapping.path[:1] in ("", "[") and mapping.path != VDSO) or JIT_MAP.fullmatch(mapping.path)
     # A kernel module has no segments, so only its build id can show that it is the one.
     return not is_made_up and (any(mapping.ids) or not is_kernel_path(mapping.path))
-
-
-def _is_another_build(recorded: ExecutableId, own: ExecutableId) -> bool:
-    if recorded.gnu and recorded.gnu != own.htlhash:
-        return not (own.gnu and is_same_id(recorded.gnu, own.gnu))
-    return bool(recorded.go) and recorded.go != own.go
-
-
-def _lacks_an_id(recorded: ExecutableId, own: ExecutableId) -> bool:
-    """A Go id that was set by hand is as good as none."""
-    gnu, go, _ = own.identifying()
-    return not any(recorded) or not (recorded.htlhash or gnu or go)

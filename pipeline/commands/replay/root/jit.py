@@ -29,5 +29,6 @@ class JitMap:
         count, name = self._names[bisect_right(self._starts, address) - 1]
         return name.rstrip()[:_LONGEST_NAME] if count == 1 else b""
 
-    def is_reused(self, address: int) -> bool:
-        return self._names[bisect_right(self._starts, address) - 1][0] > 1
+    def count_at(self, address: int) -> int:
+        """How many functions it lists there."""
+        return self._names[bisect_right(self._starts, address) - 1][0]

@@ -8,6 +8,7 @@ from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 
+from pipeline.commands.replay.binaries import is_same_id
 from pipeline.commands.replay.root.folder import Root, read_text
 from stages.formats.perf.names import KERNEL
 from stages.samples.completing import Mapped
@@ -116,11 +117,6 @@ class KernelSymbols:
 
 def running_kernel_id(root: Root) -> str:
     return _id_in(root.read("/sys/kernel/notes"))
-
-
-def is_same_id(recorded: str, own: str) -> bool:
-    """An older perf pads a short id with zeros."""
-    return recorded in (own, own.ljust(len(recorded), "0"))
 
 
 def _id_in(notes: bytes) -> str:

@@ -1,6 +1,7 @@
 """pprof in and out, and mappings without a build id."""
 
 import gzip
+import hashlib
 import json
 import os
 import re
@@ -132,3 +133,11 @@ def test_a_binary_stands_only_for_mappings_with_its_name_and_no_id(replay, tmp_p
     assert result.stdout.splitlines() == ["[app] 1", "[other] 2", "spin 2"]
     assert re.findall("no mapping without a build id is called (.*)", result.stderr) == ["app.debug."]
     assert "--binary 1: " in replay(1, "--binary", 1, "--output", "out", status=2).stderr
+
+
+def test_a_binary_stands_for_a_go_program_whose_id_was_set_by_hand(replay, tmp_path):
+    note = r"""__asm__(".section .note.go.buildid,\"a\",@note; .long 4, 4, 4; .ascii \"Go\\0\\0none\"; .text");"""
+    derived = b"%040x" % (int(hashlib.sha256(b"none").hexdigest()[:40], 16) ^ 0xFF << 152)
+    program = compile_source(tmp_path / "app", note + SOURCE, "-O1", f"-Wl,--build-id=0x{derived.decode()}")
+    (tmp_path / "in").write_bytes(mapped_without_id(program, [b"/srv/app"], build_id=derived))
+    assert replay("in", "--binary", program, "--format", "folded", "--output", "-").stdout == "spin 1\n"

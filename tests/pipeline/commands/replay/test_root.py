@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import struct
+import time
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.support.perf import IN_KERNEL, mmap, pipe, sample
 from tests.support.tools import cli
 
 BASE, TEXT, MODULE = 0x5555_0000_0000, 0xFFFF_FFFF_8100_0000, 0xFFFF_FFFF_C000_0000
+WITHOUT_ID = "-O1", "-fno-toplevel-reorder", "-Wl,--build-id=none"
 SOURCE = """volatile long sum;
 static inline __attribute__((always_inline)) void add(void) { sum++; }
 void work(void) { add(); }
@@ -96,6 +98,37 @@ def test_code_that_is_mapped_again_is_named_even_at_the_edge_of_a_huge_page(plac
     offset, start = address_of(program, "work") - 0x400000, 0x7F00_0020_0000
     mapped = mmap(1, 7, "/node", start, 0x3000, offset & -4096, build_id=build_id(program))
     assert replay(pipe(mapped, sample(2, 7, start + offset % 4096)))[0] == ["work 1"]
+
+
+def test_a_part_of_the_code_is_believed_once_the_whole_has_fitted(place, replay):
+    program = compile_source(place("app"), f'__asm__(".text; .skip {1 << 17}");' + SOURCE % 9000, *WITHOUT_ID)
+    offset, start = address_of(program, "work"), 0x7F00_0001_0000
+    again = mmap(3, 7, "/app", start, 0x1000, offset & -4096) + sample(4, 7, start + offset % 4096)
+    smaller = mmap(5, 8, "/app", BASE + 0x1000, 0x1000, 0x1000) + sample(6, 8, BASE + 0x1050)
+    assert replay(pipe(again))[0] == ["[app] 1"]
+    assert sorted(replay(pipe(in_work(program, "/app", 7), again, smaller))[0]) == ["[app] 1", "work 2"]
+
+
+def test_a_file_of_this_machine_that_was_written_after_the_profile_needs_an_id(replay, tmp_path):
+    program = compile_source(tmp_path / "app", SOURCE % 1, *WITHOUT_ID)
+    data = pipe(in_work(program, str(program), 1))
+    assert replay(data, "--root", "/")[0] == ["work 1"]
+    os.utime(program, (time.time() + 3600,) * 2)
+    stacks, rows = replay(data, "--root", "/")
+    assert (stacks, "written after the profile" in rows["app"]["detail"]) == (["[app] 1"], True)
+
+
+def test_an_id_that_perf_cut_short_still_matches(place, replay):
+    program = compile_source(place("app"), SOURCE % 1, "-O1", f"-Wl,--build-id=0x{'12345678' * 8}")
+    assert replay(pipe(in_work(program, "/app", 1, build_id="12345678" * 5)))[0] == ["work 1"]
+
+
+def test_a_forked_child_has_its_own_generated_code_and_what_it_inherited(place, replay):
+    place("tmp/perf-7.map", b"1000 10 before_the_fork\n1100 10 only_in_parent\n")
+    place("tmp/perf-8.map", b"1100 10 only_in_child\n")
+    records = mmap(1, 7, "//anon", 0x1000, 0x1000), perf.fork(2, 8, 7), mmap(3, 8, "//anon", 0x1000, 0x800)
+    samples = sample(4, 8, 0x1004), sample(5, 8, 0x1104), sample(6, 7, 0x1104)
+    assert replay(pipe(*records, *samples))[0] == ["before_the_fork 1", "only_in_child 1", "only_in_parent 1"]
 
 
 def test_a_base_is_not_named_from_a_file_without_an_id_that_was_built_after_it(place, replay, tmp_path):
