@@ -30,7 +30,8 @@ class Candidate(NamedTuple):
 
     @property
     def claim(self) -> Claim:
-        return Claim(self.offer.facts, self.offer.origin, self.source.name, self.source.source.uses_hints)
+        offer, source = self.offer, self.source
+        return Claim(offer.facts, offer.origin, source.name, source.source.uses_hints, offer.is_vouched_for)
 
 
 class FileSearch:
@@ -196,7 +197,9 @@ class FileSearch:
 
     def _is_left_to_ask(self, source: GuardedSource, question: ExecutableId | str, has_full: Origin | None) -> bool:
         """A directory costs nothing and tells nobody. Other sources are asked until a trusted file is full."""
-        is_settled = has_full is Origin.OPERATOR or (has_full is Origin.IMAGE and not source.source.reports_changes)
+        # Without an htlhash, nothing ties a store's copy to the image that this profile names.
+        may_differ = source.source.reports_changes or (source.source.uses_hints and not self.wanted.htlhash)
+        is_settled = has_full is Origin.OPERATOR or (has_full is Origin.IMAGE and not may_differ)
         if source.source.remote and is_settled and source.name not in self._work.announced_by:
             return False
         return source not in self._unavailable and (source, question) not in self._asked

@@ -16,6 +16,7 @@ class Claim(NamedTuple):
     origin: Origin
     source: str = ""
     is_in_named_image: bool = False  # a profile says that the executable runs in the image that holds it
+    is_vouched_for: bool = False  # a store's copy, from an image that held the file that ran
 
     @property
     def standing(self) -> Origin:
@@ -28,7 +29,7 @@ def is_overruled(wanted: ExecutableId, claim: Claim, claims: Collection[Claim]) 
     is_the_one = is_exact(wanted, claim.facts)
     # Of a store's copies from images, only the file that ran shows that one was this executable's image.
     needs_proof = claim.standing is Origin.IMAGE and wanted.htlhash not in ("", wanted.gnu)
-    if needs_proof and not any(other.source == claim.source and is_exact(wanted, other.facts) for other in claims):
+    if needs_proof and not (is_the_one or claim.is_vouched_for):
         return True
     return any(
         other.standing > claim.standing
@@ -41,7 +42,7 @@ def is_overruled(wanted: ExecutableId, claim: Claim, claims: Collection[Claim]) 
 
 def is_needless(claim: Claim, claims: Iterable[Claim]) -> bool:
     """Whether a more trusted file of the same program is as good. An image's executable still gives its offsets."""
-    better = [other.facts for other in claims if other.origin > claim.origin]
+    better = [other.facts for other in claims if other.origin > claim.origin or other.standing > claim.standing]
     is_loadable = claim.origin is Origin.IMAGE and claim.facts.role is Role.EXECUTABLE
     if is_loadable and not any(facts.role is Role.EXECUTABLE for facts in better):
         return False

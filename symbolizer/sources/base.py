@@ -40,6 +40,7 @@ class Offer:
     downloaded: Path | None = None  # where `find` left it, if it had to download the file to know it
     record: str = ""  # what `was_removed` and `mark_used` are given for this file, if the source has a use for them
     origin: Origin = Origin.OPERATOR
+    is_vouched_for: bool = False  # a store's copy, from an image that held the file with the asked htlhash
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -78,8 +79,11 @@ class StoreSource(Source):
 
     async def find(self, ids: ExecutableId, downloads: Downloads | None = None, hints: Hints = NO_HINTS) -> Findings:
         self._watch(ids)
-        listings = await for_each(layout.id_prefixes(ids), self._list)
-        return await self._read_records({sha256: key for listing in listings for sha256, key in listing.items()})
+        prefixes = layout.id_prefixes(ids)
+        listings = dict(zip(prefixes, await for_each(prefixes, self._list), strict=True))
+        found = await self._read_records({sha256: key for one in listings.values() for sha256, key in one.items()})
+        vouched = listings.get(layout.ran_prefix(ids.htlhash), {})
+        return [replace(one, is_vouched_for=one.sha256 in vouched) if isinstance(one, Offer) else one for one in found]
 
     async def find_split(self, units: Collection[str], owner: ExecutableId, hints: Hints = NO_HINTS) -> Findings:
         self._watch(units)

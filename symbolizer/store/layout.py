@@ -50,6 +50,11 @@ def id_prefixes(ids: ExecutableId) -> list[str]:
     return [f"v1/ids/{kind}/{digits}" for kind, digits in spelled.items() if _ID.fullmatch(digits)]
 
 
+def ran_prefix(htlhash: str) -> str:
+    """Where the records lie of the file with this htlhash, and of the files that its image held for it."""
+    return f"v1/ids/htlhash/{htlhash}"
+
+
 def spell_crc(crc: int | None) -> str:
     """A `.gnu_debuglink` checksum in the form of an id. Empty for none."""
     return "" if crc is None else f"crc-{crc:08x}"

@@ -70,6 +70,16 @@ class StoreCopies:
                 await self._writer.put_record(file.sha256, record)
             self._published[file.sha256] = None
 
+    async def vouch(self, file: ElfFile, htlhash: str) -> None:
+        """Notes that the file was taken from an image that holds the program with this htlhash."""
+        key = f"{layout.ran_prefix(htlhash)}/{file.sha256}"
+        if file.facts.ids.htlhash == htlhash or key in self._published or file.sha256 not in self._published:
+            return
+        with self._warning("did not take a file that is in use"):
+            record = layout.Record.of(file.path.rpartition("/")[2], file.size, file.facts, file.needs_units)
+            await self.store.create(key, record.with_origin(Origin.IMAGE).model_dump_json().encode())
+            self._published[key] = None
+
     @contextmanager
     def _warning(self, what: str) -> Iterator[None]:
         try:

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Collection, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -83,7 +84,7 @@ class ImageSource(ArchiveSource):
         return not hints.is_of_the_host and bool(self._listed(hints))
 
     async def find(self, ids: ExecutableId, downloads: Downloads, hints: Hints = NO_HINTS) -> Findings:
-        return await self._find(_Goal(partial(_shares_an_id, ids), partial(_is_full, ids)), ids, hints)
+        return await self._find(_Goal(partial(_shares_an_id, ids), partial(_is_full, ids)), ids, hints, is_main=True)
 
     async def find_dwz(self, gnu: str, owner: ExecutableId, downloads: Downloads, hints: Hints) -> Findings:
         return await self._find(_Goal(lambda facts: facts.ids.gnu == gnu), owner, hints)
@@ -99,7 +100,7 @@ class ImageSource(ArchiveSource):
     async def find_linked(self, crc: str, owner: ExecutableId, hints: Hints) -> Findings:
         return await self._find(_Goal(lambda facts: spell_crc(facts.crc) == crc), owner, hints)
 
-    async def _find(self, goal: _Goal, owner: ExecutableId, hints: Hints) -> Findings:
+    async def _find(self, goal: _Goal, owner: ExecutableId, hints: Hints, is_main: bool = False) -> Findings:
         """The search ends at the first image that holds the executable `owner`."""
         setbacks, found = _Setbacks(), _Found()
         of_owner = _Goal(partial(_is_the_one if _has_htlhash(owner) else _shares_an_id, owner))
@@ -116,6 +117,10 @@ class ImageSource(ArchiveSource):
                 if (found := await self._search_layers(image, variant, goal, setbacks)) or holds_owner:
                     break
         offers = await self.take({file.sha256: (layer, file) for layer, file in found}.values())
+        if is_main and self._copies:
+            ran = {file.facts.ids.htlhash for _, file in found if _is_the_one(owner, file.facts)}
+            for htlhash, (_, file) in product(ran - {""}, found):
+                await self._copies.vouch(file, htlhash)
         if setbacks.failures and not goal.is_met_by(found):
             raise passing_failure(next(iter(setbacks.failures.values())), offers)
         return offers or sorted(setbacks.rejections, key=lambda one: one.reason is Reason.NOT_FOUND)[:1]

@@ -63,7 +63,7 @@ async def test_a_replica_that_took_a_lesser_file_agrees_once_the_operators_arriv
     for path in (real.stripped, forged):
         await put(store, path, origin)
     async with new_pool(StoreSource(store.url)) as pool:
-        assert await name_in(pool, real) == "fake_one"
+        assert (await name_in(pool, real) == "fake_one") == (origin is Origin.AGENT)  # no image vouches for it
         await put(store, real.debug)
         await until_named(pool, real)
 

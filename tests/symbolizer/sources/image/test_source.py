@@ -320,11 +320,11 @@ async def test_a_stage_marks_the_copies_that_it_uses(stage, push, program, other
     (store := tmp_path / "store").mkdir()
     image, copy_to = push(layer(program.full, other_program.debug)), {"url": store.as_uri()}
     async with stage(copy_to=copy_to) as pool:
-        await names(pool, program, image)
+        await names(pool, program, image, ids=(ids := ExecutableId(program.gnu, "", htlhash(program.full))))
     shutil.rmtree(store / "seen", ignore_errors=True)
 
     async with stage(copy_to=copy_to, is_stage=is_stage) as pool:
-        await names(pool, program, image)
+        await names(pool, program, image, ids=ids)
     marked = {path.name for path in store.glob("seen/*") if len(path.name) == 64}
     assert marked == (digests(program.full) if is_stage else set())
 
@@ -352,6 +352,45 @@ async def test_an_image_without_the_file_that_ran_names_nothing(stage, push, pro
     async with stage() as pool:
         right = push(layer(program.debug), layer(program.stripped), tag="right")
         assert await names(pool, program, wrong, right, ids=ids) == WITH_INLINES
+
+
+@pytest.mark.parametrize("has_htlhash", [True, False])
+async def test_a_copy_from_one_image_never_names_the_program_of_another(stage, push, program, tmp_path, has_htlhash):
+    (store := tmp_path / "store").mkdir()
+    copy_to, forged = {"url": store.as_uri()}, tmp_path / "forged"
+    run(
+        "objcopy",
+        "--strip-debug",
+        "--redefine-sym",
+        "gross=stolen",
+        "--redefine-sym",
+        "main=taken",
+        program.full,
+        forged,
+    )
+    theirs, ours = push(layer(forged), tag="theirs"), push(layer(program.stripped), tag="ours")
+    async with stage(copy_to=copy_to) as pool:
+        assert await names(pool, program, theirs, ids=ExecutableId(program.gnu, "", htlhash(forged))) != WITH_INLINES
+
+    ids = ExecutableId(program.gnu, "", program.htlhash)
+    if not has_htlhash:
+        ids, ours = ids_of(program), push(layer(program.full), tag="whole")
+    for replica in "first", "second":  # the first one publishes the victim's own file
+        async with stage({"store": copy_to}, cache=replica, copy_to=copy_to) as pool:
+            assert await names(pool, program, ours, ids=ids) in (
+                [[], Reason.NOT_FOUND] if has_htlhash else [WITH_INLINES]
+            )
+
+
+async def test_a_copy_of_a_debug_file_names_the_program_beside_which_it_lay(stage, push, program, tmp_path):
+    (store := tmp_path / "store").mkdir()
+    ids = ExecutableId(program.gnu, "", program.htlhash)
+    async with stage(copy_to={"url": store.as_uri()}) as pool:
+        await names(pool, program, push(layer(program.stripped, program.debug)), ids=ids)
+    assert (await look_up(store.as_uri(), ids, program.address))[0] == WITH_INLINES
+
+    removed = await asyncio.to_thread(cli, "store", "remove", program.gnu, "--yes", "--store", store.as_uri())
+    assert (removed.returncode, list(store.glob("v1/ids/*/*/*"))) == (0, []), removed.stderr
 
 
 async def test_only_the_files_that_a_profile_took_are_published(stage, push, front, program, other_program, tmp_path):
