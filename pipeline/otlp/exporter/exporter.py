@@ -14,7 +14,7 @@ from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, Thro
 from pipeline.delivery.tenants import Tenant, Tenants
 from pipeline.otlp import protocol
 from pipeline.otlp.exporter.http_client import HttpTransport
-from pipeline.otlp.exporter.pacing import Pacer
+from pipeline.otlp.exporter.pacing import GIVE_WAY_SECONDS, Pacer
 from pipeline.otlp.exporter.server_errors import ServerErrors
 from pipeline.otlp.protocol import JSON, PROTOBUF, HeaderList, ServerError, TenantRefused, TenantThrottled, TryAgain
 from pipeline.telemetry import metrics
@@ -48,14 +48,19 @@ class Transport(Protocol):
 
 
 def otlp_exporter(
-    config: ExporterConfig, health: Health, tenants: Tenants | None = None, *, has_overflow: bool = False
+    config: ExporterConfig,
+    health: Health,
+    tenants: Tenants | None = None,
+    *,
+    has_overflow: bool = False,
+    has_dead_letters: bool = False,
 ) -> "OtlpExporter":
     if isinstance(config, OtlpHttpExporterConfig):
-        return OtlpExporter(config, HttpTransport(config), health, tenants, has_overflow)
+        return OtlpExporter(config, HttpTransport(config), health, tenants, has_overflow, has_dead_letters)
     protocol.require_grpc()
     from pipeline.otlp.exporter.grpc_client import GrpcTransport
 
-    return OtlpExporter(config, GrpcTransport(config), health, tenants, has_overflow)
+    return OtlpExporter(config, GrpcTransport(config), health, tenants, has_overflow, has_dead_letters)
 
 
 @dataclass
@@ -64,6 +69,7 @@ class _Evidence:
 
     server_errors: ServerErrors = field(default_factory=ServerErrors)
     next_taken: asyncio.Event = field(default_factory=asyncio.Event)
+    following: int = 0  # later parts of records that wait for the tenant's rate
 
     def taken(self, send: object) -> None:
         self.server_errors.taken(send)
@@ -75,12 +81,20 @@ class OtlpExporter:
     refuses_sound_records = True
 
     def __init__(
-        self, config: ExporterConfig, transport: Transport, health: Health, tenants: Tenants | None, has_overflow: bool
+        self,
+        config: ExporterConfig,
+        transport: Transport,
+        health: Health,
+        tenants: Tenants | None,
+        has_overflow: bool,
+        has_dead_letters: bool,
     ) -> None:
         """Without `tenants`, throttling and refused credentials are an outage."""
         self._config, self._transport, self._tenants, self._has_overflow = config, transport, tenants, has_overflow
         self._readiness = _Readiness(health, config.retry_on_failure.max_interval)
-        self._pacer, self._slots = Pacer(config.max_bytes_per_second), asyncio.Semaphore(_MOST_REQUESTS)
+        self._pacer, self._has_dead_letters = Pacer(config.max_bytes_per_second), has_dead_letters
+        # The later parts of a record have slots of their own, so that they need not queue behind new records.
+        self._slots = {follows: asyncio.Semaphore(_MOST_REQUESTS) for follows in (False, True)}
         self._evidence: WeakKeyDictionary[object, _Evidence] = WeakKeyDictionary()
         self._wants_json = isinstance(config, OtlpHttpExporterConfig) and config.encoding == "json"
         self._is_grpc = isinstance(config, OtlpGrpcExporterConfig)
@@ -106,12 +120,14 @@ class OtlpExporter:
         body, content_type, size = await compute(len(record.value), self._encode, record, is_slow=is_slow)
         try:
             with self._tenants.using(record) if self._tenants else nullcontext() as tenant:
-                ack = await self._post_until_answered(order, tenant, body, content_type, headers, size)
+                follows = record.tracker.has_partly_left
+                ack = await self._post_until_answered(order, tenant, body, content_type, headers, size, follows)
         except Refused as refusal:
             raise type(refusal)(self._scrub(str(refusal), headers)) from None
         ack = Ack(ack.rejected_profiles, self._scrub(ack.message, headers))
         if ack.rejected_profiles:
-            if ack.rejected_profiles >= await compute(size, self._count_profiles, record, is_slow=True):
+            sent = self._has_dead_letters and await compute(size, self._count_profiles, record, is_slow=True)
+            if 0 < sent <= ack.rejected_profiles:
                 raise Refused(f"the backend rejected every profile: {ack.message or 'it gave no reason'}")
             metrics.REJECTED_PROFILES.inc(ack.rejected_profiles)
             log.warning("The backend rejected some profiles of a batch, which are not sent again: %s", ack.message)
@@ -176,7 +192,14 @@ class OtlpExporter:
         return headers
 
     async def _post_until_answered(
-        self, order: Order | None, tenant: Tenant | None, body: bytes, content_type: str, headers: HeaderList, size: int
+        self,
+        order: Order | None,
+        tenant: Tenant | None,
+        body: bytes,
+        content_type: str,
+        headers: HeaderList,
+        size: int,
+        follows: bool,
     ) -> Ack:
         send, waits = object(), self._config.retry_on_failure.pauses()
         evidence = self._evidence.setdefault(tenant or self, _Evidence())
@@ -184,12 +207,12 @@ class OtlpExporter:
         try:
             while True:
                 if tenant:
-                    await _wait_for_tenant(tenant, order, size)
+                    await _wait_for_tenant(tenant, evidence, order, size, follows)
                 try:
-                    async with self._slots:
+                    async with self._slots[follows]:
                         if tenant and tenant.is_paused:  # since it began to wait for a slot
                             continue
-                        await self._pacer.wait(size)
+                        await self._pacer.wait(size, follows)
                         next_taken, had_proof = evidence.next_taken, errors.has_proof(send)
                         ack = await self._transport.post(body, content_type, headers)
                 except TryAgain as failure:
@@ -251,12 +274,16 @@ class OtlpExporter:
         return text.encode(errors="replace")[: protocol.MESSAGE_BYTES].decode(errors="ignore")
 
 
-async def _wait_for_tenant(tenant: Tenant, order: Order | None, size: int) -> None:
-    """It holds no slot meanwhile. Raises `Throttled` if `order` does."""
-    while delay := tenant.delay:
-        if order:
-            order.throttled(by_backend=tenant.is_paused)
-        await asyncio.sleep(delay)
+async def _wait_for_tenant(tenant: Tenant, evidence: _Evidence, order: Order | None, size: int, follows: bool) -> None:
+    """It holds no slot meanwhile, and later parts go first, as in `Pacer`. Raises `Throttled` if `order` does."""
+    evidence.following += follows
+    try:
+        while (delay := tenant.delay) or (evidence.following and not follows):
+            if order and delay:
+                order.throttled(by_backend=tenant.is_paused)
+            await asyncio.sleep(delay or GIVE_WAY_SECONDS)
+    finally:
+        evidence.following -= follows
     tenant.pay(size)
 
 

@@ -11,9 +11,11 @@ import trustme
 from examples.kafka_cluster import free_port
 from pipeline.config.root import Config
 from pipeline.delivery.interfaces import Ack
+from pipeline.delivery.tenants import Tenants
 from pipeline.otlp.exporter.exporter import otlp_exporter
 from pipeline.otlp.receiver.receiver import OtlpReceiver
 from pipeline.telemetry.health import Health
+from pipeline.telemetry.holds import Holds
 from tests.pipeline.otlp.peers import SENDERS, until
 
 
@@ -76,11 +78,13 @@ async def receiving(transport, *, timeout="1m", limits=None, keys=(), **listener
 
 
 @asynccontextmanager
-async def exporting(transport, port, scheme="http", **settings):
+async def exporting(transport, port, scheme="http", has_dead_letters=False, **settings):
     retry = {"initial_interval": "10ms", "max_interval": "50ms"}
     section = {"endpoint": f"{scheme}://127.0.0.1:{port}", "retry_on_failure": retry} | settings
     health = Health()
-    exporter = otlp_exporter(Config(exporters={f"otlp_{transport}": section}).exporter, health)
+    config = Config(exporters={f"otlp_{transport}": section}).exporter
+    tenants = Tenants(config, Holds()) if "per_tenant" in settings else None
+    exporter = otlp_exporter(config, health, tenants, has_dead_letters=has_dead_letters)
     exporter.why_not_ready = lambda: health.why_not_ready().get("exporter", "")
     await exporter.start()
     try:

@@ -11,7 +11,7 @@ from aiohttp import web
 from examples import demo_capture
 from examples.kafka_cluster import free_port
 from pipeline.config.sending import RetryConfig
-from pipeline.delivery.interfaces import Ack, Record, Refused, TooLarge
+from pipeline.delivery.interfaces import Ack, Record, Refused, TooLarge, Tracker
 from pipeline.telemetry.metrics import REGISTRY
 from symbolizer.common.http import retry_after
 from tests.pipeline.otlp.harness import exporting
@@ -106,14 +106,17 @@ async def test_a_partial_success_is_reported_and_not_retried(transport, caplog):
     assert REGISTRY.get_sample_value("otlp_symbolizer_rejected_profiles_total") == before + 2
 
 
-async def test_a_partial_success_that_rejects_every_profile_is_a_refusal(transport):
+async def test_a_partial_success_that_rejects_every_profile_is_a_refusal_if_it_can_be_set_aside(transport):
     resources = ExportProfilesServiceRequest.FromString(BATCH).resource_profiles
     total = sum(len(scope.profiles) for resource in resources for scope in resource.scope_profiles)
-    replies = (Reply(None, "old", rejected=count) for count in (total - 1, total))
-    async with BACKENDS[transport](*replies) as backend, exporting(transport, backend.port) as exporter:
-        assert await exporter.send(RECORD) == Ack(total - 1, "old")
-        with pytest.raises(Refused, match="rejected every profile: old"):
-            await exporter.send(RECORD)
+    replies = (Reply(None, "old", rejected=count) for count in (total - 1, total, total))
+    async with BACKENDS[transport](*replies) as backend:
+        async with exporting(transport, backend.port, has_dead_letters=True) as exporter:
+            assert await exporter.send(RECORD) == Ack(total - 1, "old")
+            with pytest.raises(Refused, match="rejected every profile: old"):
+                await exporter.send(RECORD)
+        async with exporting(transport, backend.port) as exporter:
+            assert await exporter.send(RECORD) == Ack(total, "old")
 
 
 async def test_a_call_outlives_its_connections_retirement_and_is_not_sent_twice():
@@ -270,6 +273,22 @@ async def test_a_backlog_is_paced(transport):
     for earlier, request in pairwise(backend.requests):
         paid += len(earlier.body)
         assert request.at - started >= paid / rate - 0.01
+
+
+@pytest.mark.parametrize("is_per_tenant", [False, True])
+async def test_at_a_rate_limit_the_rest_of_a_record_goes_before_new_records(is_per_tenant):
+    rate = {"max_bytes_per_second": len(BATCH) * 10}
+    settings = {"per_tenant": rate, "include_metadata_keys": ["X-Scope-OrgID"]} if is_per_tenant else rate
+    async with http_backend() as backend, exporting("http", backend.port, **settings) as exporter:
+        new = [asyncio.create_task(exporter.send(Record(BATCH))) for _ in range(24)]
+        await until(lambda: backend.requests)
+        rest = Record(BATCH, tracker=Tracker(has_partly_left=True))
+        await exporter.send(rest)
+        is_done = [task.done() for task in new]
+        for task in new:
+            task.cancel()
+        await asyncio.wait(new)
+    assert sum(is_done) < 12
 
 
 async def test_named_headers_pass_and_override_fixed_ones(transport):
