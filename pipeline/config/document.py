@@ -142,7 +142,7 @@ class Document:
         text = written if self._line_of_reference else substitute(written)
         if not text.strip():
             return _EMPTY
-        if re.fullmatch(r":\d+", text) and written.endswith(f"}}{text}"):
+        if re.fullmatch(r":\d+", text) and written.startswith("${") and not is_one_reference(written):
             raise ValueError("the variable for its host is empty, which would mean every interface")
         if kinds and all(kind in (str, SecretStr, Any) for kind in kinds):
             return text

@@ -125,6 +125,8 @@ def test_config_is_merged_at_every_depth_and_the_stage_judges_its_empty_keys(con
         ({"kafka": {"brokers": "a:1", "tls": {}}, "keda": {"enabled": True}}, "keda.authenticationRef"),
         ({"kafka": {"brokers": "a:1", "auth": {"sasl": {"password": "hunter2"}}}}, "sasl.password holds a secret"),
         ({"exporter": {"endpoint": "https://me:hunter2@backend"}}, "otlp_http.endpoint holds a secret"),
+        ({"exporter": {"endpoint": "https://hunter2@backend"}}, "otlp_http.endpoint holds a secret"),
+        (HTTP | {"config": {"exporters": {"otlp_http": {"headers": {"X-Auth": "hunter2"}}}}}, "X-Auth holds a secret"),
         (
             HTTP | {"config": {"exporters": {"otlp_http": {"headers": {"Authorization": "Bearer hunter2"}}}}},
             "headers.Authorization holds a secret",
@@ -134,3 +136,9 @@ def test_config_is_merged_at_every_depth_and_the_stage_judges_its_empty_keys(con
 def test_a_mistake_is_named(values, says):
     done = helm("template", NAME, CHART, values=values)
     assert done.returncode == 1 and says in done.stderr and "hunter2" not in done.stderr
+
+
+def test_a_tag_of_digits_stays_as_it_was_written():
+    assert (
+        'otlp-symbolizer:20261231"' in helm("template", NAME, CHART, values=HTTP | {"image": {"tag": 20261231}}).stdout
+    )

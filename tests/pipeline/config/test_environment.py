@@ -62,3 +62,8 @@ def test_other_references_are_refused(mistake, written):
 
 def test_a_comment_is_not_expanded(load):
     assert load("# ${env:UNSET}\nsymbolizer: {max_wait: 1s} # ${env:UNSET}").symbolizer.max_wait == 1
+
+
+def test_an_empty_host_is_refused_when_its_port_is_a_variable_too(mistake, monkeypatch):
+    monkeypatch.setenv("HOST", "")
+    assert "its host is empty" in mistake("telemetry:\n  endpoint: ${env:HOST}:${env:NO_SUCH_PORT:-8888}\n")

@@ -111,8 +111,9 @@ Only a section that the first has is removed by a null. */}}
   {{- range $value }}{{ include "otlp-symbolizer.refuseSecrets" (list $path .) }}{{ end -}}
 {{- else if $value -}}
   {{- $isSecret := regexMatch "(?i)(password|secret|token|authorization|cookie|key_pem|(api|access|account|sas)[-_]?key)$" $path -}}
+  {{- $isSecret = or $isSecret (regexMatch "(?i)\\.headers\\.[^.]*(auth|bearer|cookie|credential|dsn|honeycomb-team|jwt|key|pass|secret|session|sig|token)[^.]*$" $path) -}}
   {{- $text := toString $value -}}
-  {{- if or (and $isSecret (not (contains "${" $text))) (regexMatch "://[^/@$]*:[^/@$]+@" $text) -}}
+  {{- if or (and $isSecret (not (contains "${" $text))) (regexMatch "https?://[^/@$]+@|://[^/@$]*:[^/@$]+@" $text) -}}
     {{- fail (printf "%s holds a secret: write ${env:NAME} in its place, and supply that through env or envFrom" (trimPrefix "." $path)) -}}
   {{- end -}}
 {{- end -}}

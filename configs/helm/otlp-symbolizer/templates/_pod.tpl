@@ -52,7 +52,7 @@ volumes:
   {{- end }}
 containers:
   - name: otlp-symbolizer
-    image: "{{ $values.image.repository }}:{{ $values.image.tag | default .root.Chart.AppVersion }}"
+    image: "{{ $values.image.repository }}:{{ kindIs "string" $values.image.tag | ternary $values.image.tag (int64 $values.image.tag) | default .root.Chart.AppVersion }}"
     imagePullPolicy: {{ $values.image.pullPolicy }}
     securityContext: {{ toJson $values.securityContext }}
     env:
