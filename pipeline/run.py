@@ -155,7 +155,9 @@ def _exporter(config: Config, health: Health, tenants: Tenants | None) -> Export
     if backend := config.exporters.otlp_grpc or config.exporters.otlp_http:
         from pipeline.otlp.exporter.exporter import otlp_exporter
 
-        return otlp_exporter(backend, health, tenants, has_overflow=bool(config.overflow))
+        return otlp_exporter(
+            backend, health, tenants, has_overflow=bool(config.overflow), has_dead_letters=bool(config.dead_letter)
+        )
     raise UsageError("the configuration has no exporter")
 
 
