@@ -126,7 +126,7 @@ class OtlpExporter:
             raise type(refusal)(self._scrub(str(refusal), headers)) from None
         ack = Ack(ack.rejected_profiles, self._scrub(ack.message, headers))
         if ack.rejected_profiles:
-            sent = self._has_dead_letters and await compute(size, self._count_profiles, record, is_slow=True)
+            sent = await compute(size, self._count_profiles, record, is_slow=True) if self._has_dead_letters else 0
             if 0 < sent <= ack.rejected_profiles:
                 raise Refused(f"the backend rejected every profile: {ack.message or 'it gave no reason'}")
             metrics.REJECTED_PROFILES.inc(ack.rejected_profiles)

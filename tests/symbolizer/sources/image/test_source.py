@@ -355,7 +355,9 @@ async def test_an_image_without_the_file_that_ran_names_nothing(stage, push, pro
 
 
 @pytest.mark.parametrize("has_htlhash", [True, False])
-async def test_a_copy_from_one_image_never_names_the_program_of_another(stage, push, program, tmp_path, has_htlhash):
+async def test_a_copy_from_one_image_never_names_the_program_of_another(
+    stage, push, program, impostor, tmp_path, has_htlhash
+):
     (store := tmp_path / "store").mkdir()
     copy_to, forged = {"url": store.as_uri()}, tmp_path / "forged"
     run(
@@ -368,6 +370,7 @@ async def test_a_copy_from_one_image_never_names_the_program_of_another(stage, p
         program.full,
         forged,
     )
+    forged = forged if has_htlhash else impostor.full
     theirs, ours = push(layer(forged), tag="theirs"), push(layer(program.stripped), tag="ours")
     async with stage(copy_to=copy_to) as pool:
         assert await names(pool, program, theirs, ids=ExecutableId(program.gnu, "", htlhash(forged))) != WITH_INLINES
