@@ -89,7 +89,8 @@ class Replica:
         config, kafka, health, holds = world.config, world.kafka, Health(), Holds()
         self.pool = Pool(world.search, config.defer.max_delay, world.most_rows)
         self.consumer, self._stopping, self._kafka = Consumer(kafka), asyncio.Event(), kafka
-        exporter = _Exporter(config.exporter, world.backend, health, tenants := Tenants(config.exporter, holds), True)
+        tenants = Tenants(config.exporter, holds)
+        exporter = _Exporter(config.exporter, world.backend, health, tenants, True, True)
         exporter.on_sent = world.note_part
         deferred = DeferredTopic(Writer(kafka, "deferred"), config.defer.max_delay, self.pool, holds)
         overflow = OverflowTopic(Writer(kafka, "overflow"), world.retention or inf, tenants)
