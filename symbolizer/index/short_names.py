@@ -22,7 +22,8 @@ _CPP_TOKEN = re.compile(
 _QUALIFIERS = re.compile(rb"(?: (?:const|volatile|restrict|&&?))+(?=::|$)")
 _CPP_NAME = re.compile(rb"(?:\(anonymous namespace\)|\boperator .*|[^ ])+$")
 _LOCAL_CLOSURE = re.compile(rb"::(?:'lambda|'unnamed|\$_\d)")
-_GO_GENERIC = re.compile(rb"[^\s()\[:]+\.(?:\(\*)?[\w\x80-\xff]+\[")
+_MEMBER_OF_A_LOCAL_CLASS = re.compile(rb"::(?:~?\w+|operator\W+)(?:<.*>)?\(.*\)")
+_GO_GENERIC = re.compile(rb"[^\s()\[:]+\.(?:\(\*\w+\)\.[\w.]*)?(?:\(\*)?[\w\x80-\xff]+\[")
 _SWIFT_PRIVATE = re.compile(rb"\((\w+) in _[0-9A-F]+\)")
 _SWIFT_TOKEN = re.compile(rb"->|.", re.DOTALL)
 _SWIFT_TYPES = re.compile(rb"(?: async| throws)* (?:->|:) .*?(?= in |$)|(?<= ):|^[ :]+")
@@ -62,6 +63,8 @@ def _shorten_cpp(name: bytes, is_local: bool) -> bytes:
         if token in (b" requires ", b" [enable_if:") and not depth:
             # Nothing marks the end of a constraint, and the rest of a local function's name follows its parent's.
             if is_local and (closure := _LOCAL_CLOSURE.search(name, at)):
+                if _MEMBER_OF_A_LOCAL_CLASS.search(name, at, closure.start()):
+                    return b""
                 at = closure.start()
             elif is_local and not _LOCAL_CLOSURE.search(name):
                 return b""

@@ -10,6 +10,7 @@ from symbolizer.reasons import Quality
 from tests.support import binaries
 from tests.support.binaries import address_of, compile_source, link, objcopy, run
 from tests.support.indexes import frames_at, index_of
+from tests.support.tools import need
 
 
 def judged(file, directory):
@@ -53,10 +54,14 @@ def test_without_symbols_all_of_the_code_counts(tmp_path):
         ('#include <stdio.h>\nint main(void) { printf("%f", 1.0); }', "c", "-static"),
         ("int main(int c, char **) { if (c) throw c; }", "c++", "-static"),
         ("int main(int c, char **) { if (c) throw c; }", "c++", "-static-libstdc++"),
+        ('#include <stdio.h>\nint main(void) { printf("%f", 1.0); }', "c", "-static -fuse-ld=mold"),
+        ("int main(int c, char **) { if (c) throw c; }", "c++", "-static -fuse-ld=mold"),
     ],
 )
 def test_a_static_runtime_without_dwarf_does_not_count(tmp_path, source, language, flag):
-    program = compile_source(tmp_path / "program", source, "-O2", "-g", flag, language=language)
+    if "mold" in flag:
+        need("ld.mold")
+    program = compile_source(tmp_path / "program", source, "-O2", "-g", *flag.split(), language=language)
     assert judged(program, tmp_path)[0] is Quality.LINES_AND_INLINES
 
 
@@ -64,6 +69,34 @@ def test_a_static_runtime_without_dwarf_does_not_count(tmp_path, source, languag
 def test_the_dwarf_of_rusts_standard_library_does_not_count(tmp_path, flags, quality):
     assert inspect_file(binaries.rust(flags)).has_dwarf
     assert judged(binaries.rust(flags), tmp_path)[0] is quality
+
+
+@pytest.mark.parametrize(("crate", "mangling"), [("test", []), ("object", ["-Csymbol-mangling-version=v0"])])
+def test_a_crate_that_is_called_like_one_of_the_runtimes_counts(tmp_path, crate, mangling):
+    run(
+        "rustc",
+        "-O",
+        *mangling,
+        "--crate-name",
+        crate,
+        "-",
+        "-o",
+        tmp_path / crate,
+        input='fn main() { println!("x") }',
+    )
+    assert inspect_file(tmp_path / crate).quality is Quality.NAMES
+
+
+@pytest.mark.parametrize(
+    ("prefix", "flags"), [("__pyx_f", "-shared"), ("_work", "-pie"), ("work", "-static -fuse-ld=mold")]
+)
+def test_own_functions_are_not_taken_for_the_runtimes(tmp_path, prefix, flags):
+    if "mold" in flags:
+        need("ld.mold")
+    main = compile_source(tmp_path / "main.o", "int main(void) { return 0; }", "-g", "-c")
+    source = "".join(f"long {prefix}{n}(long x) {{ return x * {n}; }}" for n in range(120))
+    program = compile_source(tmp_path / "program", source, "-xnone", main, *flags.split())
+    assert inspect_file(program).quality is Quality.NAMES
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,11 @@ def test_names_that_defeat_llvm_are_read_by_the_fallback(linkage, short):
     assert shorten(readable_name(linkage.encode()), linkage.encode()) == short
 
 
+def test_a_constraint_whose_end_is_uncertain_leaves_the_name_whole():
+    name = b"void f<int>(int) requires A<int>::L::g()::'lambda'()::operator()() const"
+    assert shorten(name, b"_ZZZ1fIiEvT_Q1AIS0_EEN1L1gEvENKUlvE_clEv") == name
+
+
 def test_go_names_are_not_taken_for_clones():
     assert readable_name(b"main.cold", may_be_go=True) == b"main.cold"
     assert readable_name(b"main.init.0") == b"main.init.0"
@@ -102,6 +107,7 @@ def test_go_names_are_not_taken_for_clones():
         ("main.(*Queue[go.shape.chan<- int]).Push", "main.(*Queue).Push"),
         ("slices.SortFunc[go.shape.[]string,go.shape.string].func1", "slices.SortFunc.func1"),
         ("example.com/shop.Größe[go.shape.map[string]int].Add-fm", "example.com/shop.Größe.Add-fm"),
+        ("main.(*T).M.Sum[go.shape.int].func2", "main.(*T).M.Sum.func2"),
         ("main.Sum[...]", "main.Sum"),
         ("type:.eq.[2]interface {}", None),
         ('main.F[go.shape.struct { A int "]" }]', None),
