@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from pipeline.config.base import TENANT_HEADER, is_secret_header
 from pipeline.config.otlp import OtlpGrpcExporterConfig, OtlpHttpExporterConfig, is_header_value
-from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, Throttled, TooLarge
+from pipeline.delivery.interfaces import Ack, Order, Record, Refused, Send, Throttled, TooLarge, Tracker
 from pipeline.delivery.tenants import Tenant, Tenants
 from pipeline.otlp import protocol
 from pipeline.otlp.exporter.http_client import HttpTransport
@@ -120,8 +120,7 @@ class OtlpExporter:
         body, content_type, size = await compute(len(record.value), self._encode, record, is_slow=is_slow)
         try:
             with self._tenants.using(record) if self._tenants else nullcontext() as tenant:
-                follows = record.tracker.has_partly_left
-                ack = await self._post_until_answered(order, tenant, body, content_type, headers, size, follows)
+                ack = await self._post_until_answered(order, tenant, body, content_type, headers, size, record.tracker)
         except Refused as refusal:
             raise type(refusal)(self._scrub(str(refusal), headers)) from None
         ack = Ack(ack.rejected_profiles, self._scrub(ack.message, headers))
@@ -199,13 +198,15 @@ class OtlpExporter:
         content_type: str,
         headers: HeaderList,
         size: int,
-        follows: bool,
+        tracker: Tracker,
     ) -> Ack:
+        follows = tracker.has_partly_left
         send, waits = object(), self._config.retry_on_failure.pauses()
         evidence = self._evidence.setdefault(tenant or self, _Evidence())
         errors = evidence.server_errors
         try:
             while True:
+                tracker.is_leaving = follows  # while it only waits here, a drain may give it up
                 if tenant:
                     await _wait_for_tenant(tenant, evidence, order, size, follows)
                 try:
@@ -214,6 +215,7 @@ class OtlpExporter:
                             continue
                         await self._pacer.wait(size, follows)
                         next_taken, had_proof = evidence.next_taken, errors.has_proof(send)
+                        tracker.is_leaving = True
                         ack = await self._transport.post(body, content_type, headers)
                 except TryAgain as failure:
                     if tenant and self._pauses_one_tenant(failure, headers):
