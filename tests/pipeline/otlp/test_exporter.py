@@ -280,15 +280,17 @@ async def test_at_a_rate_limit_the_rest_of_a_record_goes_before_new_records(is_p
     rate = {"max_bytes_per_second": len(BATCH) * 10}
     settings = {"per_tenant": rate, "include_metadata_keys": ["X-Scope-OrgID"]} if is_per_tenant else rate
     async with http_backend() as backend, exporting("http", backend.port, **settings) as exporter:
-        new = [asyncio.create_task(exporter.send(Record(BATCH))) for _ in range(24)]
+        records = [Record(BATCH, tracker=Tracker(is_leaving=True)) for _ in range(24)]
+        new = [asyncio.create_task(exporter.send(record)) for record in records]
         await until(lambda: backend.requests)
         rest = Record(BATCH, tracker=Tracker(has_partly_left=True))
         await exporter.send(rest)
-        is_done = [task.done() for task in new]
+        is_done, is_leaving = [task.done() for task in new], [record.tracker.is_leaving for record in records]
         for task in new:
             task.cancel()
         await asyncio.wait(new)
     assert sum(is_done) < 12
+    assert sum(is_leaving) < 12  # a drain gives up the others, which have sent nothing
 
 
 async def test_named_headers_pass_and_override_fixed_ones(transport):
