@@ -21,7 +21,7 @@ from tests.support.collector import running_collector
 from tests.support.tools import COMMAND
 
 ROUNDS = 9
-IDLE_SECONDS = 20
+IDLE_SECONDS, SETTLE_SECONDS = 20, 3
 STEADY_ROUNDS, STEADY_SECONDS = 5, 4
 # Batches in a backlog, its target, and the batches a second that keep the stage a little over half busy.
 WORK = {"node": (240, 0.8, 40), "demo": (1200, 1.0, 140)}
@@ -37,9 +37,10 @@ class Side:
     """One process between two topics of its own."""
 
     def __init__(self, kafka, name):
-        self.kafka, self.group = kafka, name
+        self.kafka, self.group, self.surplus = kafka, name, 0
         self.source, self.sink = (kafka.create_topic(f"{name}-{end}", 1, _LARGE_RECORDS) for end in ("in", "out"))
         self.sent, self.parts, self.pid, self.listener, self.requests = 0, 1, None, None, None
+        self.telemetry = None  # only a stage has it
         consumer = {"group_id": name, "initial_offset": "earliest", "profiles": {"topics": [self.source]}}
         producer = {"profiles": {"topic": self.sink}, "producer": {"compression": "zstd"}}
         self.receivers = {"kafka": {"brokers": kafka.addresses, **consumer}}
@@ -59,7 +60,17 @@ class Side:
     def is_done(self):
         if self.parts is None:  # the stage decides how many
             return self.kafka.committed(self.group, self.source).get(0, 0) >= self.sent
-        return self.delivered() >= self.sent * self.parts
+        return self.delivered() >= self.sent * self.parts + self.surplus
+
+    def settle(self):
+        """Deferral cuts records in the warm-up, and those extra parts must not count toward later rounds."""
+        seen = None
+        while seen != (seen := self.delivered()):
+            time.sleep(SETTLE_SECONDS)
+        self.surplus = seen - self.sent * (self.parts or 0)
+
+    def is_exact(self):
+        return self.parts is None or self.delivered() == self.sent * self.parts + self.surplus
 
     def milliseconds_each(self, batches, rate=None):
         before = cpu_seconds(self.pid)
@@ -115,12 +126,16 @@ def frames_named(side):
     return sum(entry["frames_named"] for entry in executables_of(side))
 
 
+def is_indexed(side):
+    return all(entry["reason"] != "still_indexing" for entry in executables_of(side))
+
+
 def build_indexes(side, batches):
     """A batch stops waiting after `max_delay`, which a build may outlast."""
 
     def is_done():
         side.milliseconds_each(batches)
-        return all(entry["reason"] != "still_indexing" for entry in executables_of(side))
+        return is_indexed(side)
 
     eventually(is_done, "the indexes")
 
@@ -151,7 +166,7 @@ def beside_a_collector(scratch):
                 running_collector(scratch, theirs.receivers, theirs.exporters) as collector,
             ):
                 theirs.pid = collector.pid
-                costs_of((ours, theirs), 1, batches)  # builds the indexes
+                warm_up((ours, theirs), batches)
                 costs = costs_of((ours, theirs), ROUNDS, batches)
                 assert frames_named(ours) > ours.sent
                 note = f"{ours.kilobytes_each():.1f} KB out at zstd level 1, against {theirs.kilobytes_each():.1f} KB"
@@ -178,7 +193,7 @@ def of_a_large_host(scratch):
             side.parts = None
             stack.enter_context(running_stage(side, capture.symbols, scratch))
             build_indexes(side, batches[:2])
-        costs_of(sides, 1, batches)
+        warm_up(sides, batches)
         before = [(side.delivered(), side.sent) for side in (whole, cut)]
         costs = costs_of(sides, OTLP_ROUNDS, batches)
         parts = [
@@ -206,7 +221,7 @@ def over_otlp(scratch):
                 theirs.exporters[f"otlp_{exporter}"]["sending_queue"] = {"block_on_overflow": True}
                 stack.enter_context(running_stage(ours, capture.symbols, scratch))
                 theirs.pid = stack.enter_context(running_collector(scratch, theirs.receivers, theirs.exporters)).pid
-                costs_of(sides, 1, batches)
+                warm_up(sides, batches)
                 costs = costs_of(sides, OTLP_ROUNDS, batches)
                 assert frames_named(ours) > ours.sent
             work = f"A `{capture.name}` batch, {_NAMES[receiver]} to {_NAMES[exporter]}"
@@ -221,21 +236,30 @@ def split_in_four(scratch):
         for side in sides:
             side.exporters["kafka"]["producer"]["flush_max_messages"] = 1
         stack.enter_context(running_stage(whole, capture.symbols, scratch))
-        whole.milliseconds_each([batch] * 3)
+        warm_up([whole], [batch] * 3)
         whole.milliseconds_each([batch])
-        quarters = split(kafka.read(whole.sink, 4)[-1].value, 4)
+        quarters = split(kafka.read(whole.sink, whole.delivered())[-1].value, 4)
         limit = max(len(compress("zstd", quarter)) for quarter in quarters) + 2000
         cut.exporters["kafka"]["producer"]["max_message_bytes"], cut.parts = limit, 4
         stack.enter_context(running_stage(cut, capture.symbols, scratch))
-        costs_of(sides, 1, [batch] * 8)
+        warm_up(sides, [batch] * 8)
         costs = costs_of(sides, OTLP_ROUNDS, [batch] * 60)
-        assert cut.delivered() == 4 * cut.sent
     work = f"A `{capture.name}` batch split in four, Kafka to Kafka"
     yield compared(work, "ms", *costs, "the same batch unsplit", 2, is_charted=False)
 
 
+def warm_up(sides, batches):
+    for side in sides:
+        side.milliseconds_each(batches)
+        if side.telemetry:
+            eventually(partial(is_indexed, side), "the indexes")
+            side.settle()
+
+
 def costs_of(sides, rounds, batches, rate=None):
-    return interleave(rounds, *(partial(side.milliseconds_each, batches, rate) for side in sides))
+    costs = interleave(rounds, *(partial(side.milliseconds_each, batches, rate) for side in sides))
+    assert all(side.is_exact() for side in sides)
+    return costs
 
 
 def footprint(pid, cache):

@@ -13,7 +13,7 @@ from pipeline.telemetry.metrics import STAGE_SECONDS
 from pipeline.telemetry.report.executable import ExecutableReport
 from pipeline.telemetry.report.frame_counts import FrameCounts
 from stages.decode import Batch, decode
-from stages.deduplicate import Handles, deduplicate
+from stages.deduplicate import deduplicate
 from stages.enrich import enrich
 from stages.errors import UnsupportedRevision
 from stages.limits import DEFAULT_LIMITS, Limits
@@ -24,6 +24,7 @@ from stages.samples.cutting import Cut, cut
 from stages.samples.processes import hints_of
 from symbolizer.common.threads import THREAD_ABOVE_BYTES, compute
 from symbolizer.executables import ExecutableId
+from symbolizer.pool.handles import Leased
 from symbolizer.pool.pool import Pool
 from symbolizer.reasons import NameStyle
 
@@ -154,7 +155,7 @@ class Rewriter:
             check_entries(message, self._limits)
             return decode(message, self._limits, self._kernel_frames)
 
-    def _name(self, batch: Batch, handles: Handles, tenant: str) -> bytes:
+    def _name(self, batch: Batch, handles: Leased, tenant: str) -> bytes:
         with _RESOLVE.time():
             answers = resolve(deduplicate(batch, handles), self._names, self._limits)
             self.frame_counts.count(batch, handles, answers, tenant)

@@ -12,9 +12,8 @@ from symbolizer.executables import ExecutableId
 from symbolizer.index.addresses import address_mask, biases_of_file_offsets, has_range_zero, is_far_larger, load_bias
 from symbolizer.index.reader import Index
 from symbolizer.index.readings import bias_that_fits
-from symbolizer.reasons import Reason
+from symbolizer.pool.handles import Leased
 
-Handles = abc.Mapping[ExecutableId, Index | Reason]
 _ALL_BITS = 2**64 - 1
 _NONE: abc.Set[int] = frozenset()
 
@@ -37,7 +36,7 @@ class Wanted:
         return self.handles[bisect_left(self._ends, position)], self.addresses[position - 1]
 
 
-def deduplicate(batch: Batch, handles: Handles) -> Wanted:
+def deduplicate(batch: Batch, handles: Leased) -> Wanted:
     frames, wanted = batch.frames, Wanted(batch)
     positions: dict[Index, int] = {}  # two identities can lead to one index
     translations: list[_Translation | None] = []

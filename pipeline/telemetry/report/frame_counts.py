@@ -13,14 +13,13 @@ from pipeline.telemetry.report.recent import Counts, Marks, is_recent
 from pipeline.telemetry.report.sampling import ServiceSampler
 from pipeline.telemetry.report.services import ServiceReport, by_service
 from stages.decode import NO_EXECUTABLE, Batch
-from stages.deduplicate import Handles
 from stages.outcomes import count_outcomes
 from stages.resolve import Answers
 from stages.samples.processes import Example, find_examples
 from symbolizer.executables import ExecutableId
 from symbolizer.index.layout import Image
 from symbolizer.index.reader import Index
-from symbolizer.pool.handles import named_or_reason
+from symbolizer.pool.handles import Leased, named_or_reason
 from symbolizer.pool.status import ExecutableStatus
 from symbolizer.reasons import Quality, Reason
 
@@ -111,7 +110,7 @@ class FrameCounts:
                 entry.report.last_seen = entry.report.last_seen or time.time()
             self._services.hold(batch, pending, tenant, self._clock())
 
-    def count(self, batch: Batch, handles: Handles, answers: Answers, tenant: str = "") -> None:
+    def count(self, batch: Batch, handles: Leased, answers: Answers, tenant: str = "") -> None:
         examples, now = self._examples_of_new(batch), self._clock()
         counts = count_outcomes(batch, answers)
         found = [Reason.NO_BUILD_ID, *(named_or_reason(handles[ids]) for ids in batch.executables)]
