@@ -10,6 +10,7 @@ cdef class _Counter:
     cdef object _limits
     cdef u64 _entries, _numbers, _most_entries, _most_numbers
     cdef int count(self, Reader message, Shape shape, u64 depth) except -1
+    cdef bint _rest_fits(self, u64 size) except -1
     cdef int _count_field(self, Reader message, Shape shape, u64 depth) except -1
 
 cdef int _walk(Reader message, Shape shape, u64 depth, bint only_values) except -1

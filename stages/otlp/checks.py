@@ -72,12 +72,16 @@ class _Counter:
 
     def count(self, message: Reader, shape: Shape, depth: int) -> None:
         try:
-            while message.next():
+            while not self._rest_fits(len(message.data) - message.at) and message.next():
                 self._count_field(message, shape, depth)
         except OverLimit:
             raise
         except MalformedBatch:
             pass  # the entries after a damaged one still count
+
+    def _rest_fits(self, size: int) -> bool:
+        """Whether so many more bytes are within the limits, whatever they hold."""
+        return self._entries + size // 2 <= self._most_entries and self._numbers + size <= self._most_numbers
 
     def _count_field(self, message: Reader, shape: Shape, depth: int) -> None:
         field = shape.field(message.tag)

@@ -18,6 +18,7 @@ FILES = ThreadPoolExecutor(8, "files")  # short calls, such as reading a token o
 TRANSFERS = ThreadPoolExecutor(8, "transfers")  # what grows with a file's size: downloads, copies and checksums
 
 THREAD_ABOVE_BYTES = 1 << 20  # a batch this large can take a second, which would delay heartbeats and probes
+_TRIM_ABOVE_BYTES = 8 << 20  # for a busy host's ordinary batch, fresh pages would cost a third of the CPU
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -42,9 +43,9 @@ async def in_own_thread(work: Callable[[], T]) -> T:
 
 async def compute(size: int, work: Callable[[*Arguments], T], *arguments: *Arguments, is_slow: bool = False) -> T:
     """For work on `size` bytes. A small job costs less than handing it to a thread, unless it is slow for its size."""
-    if size > THREAD_ABOVE_BYTES:
+    if size > _TRIM_ABOVE_BYTES:
         CPU.submit(_return_free_memory)
-    elif not is_slow:
+    elif size <= THREAD_ABOVE_BYTES and not is_slow:
         return work(*arguments)
     return await in_thread(CPU, work, *arguments)
 
