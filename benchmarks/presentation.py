@@ -13,7 +13,7 @@ def _number(value):
 def table_row(result):
     bound = "≥" if result.at_least else "≤"
     if result.peer is None:
-        comparison = "", "", f"{bound} {result.target:g} {result.unit}"
+        comparison = "", "", "" if result.target is None else f"{bound} {result.target:g} {result.unit}"
     else:
         peer = f"{result.peer_name}: {_number(result.peer)} {result.unit}"
         comparison = peer, _number(result.figure), f"{bound} {result.target:g}" if result.target else ""

@@ -25,18 +25,20 @@ _TEMPLATE_ID = bytes(range(101, 121))
 def with_more_locations(message, times):
     """The copies lie at neighbouring addresses, so that they are not deduplicated away.
 
-    A copy of a Go frame may lie in the next function, so it loses the profiler's name, which would contradict ours.
+    A copy of a Go frame may lie in the next function, so its line gets a function without a name to contradict ours.
     """
     data = ProfilesData.FromString(message)
     locations = data.dictionary.location_table
     originals = locations[1:]
     go = {at for at, entry in enumerate(data.dictionary.attribute_table) if entry.value.string_value == "go"}
+    nameless = len(data.dictionary.function_table)
+    data.dictionary.function_table.add(filename_strindex=1)
     for shift in range(1, times):
         for original in originals:
             locations.append(original)
             locations[-1].address = original.address + shift
-            if go.intersection(original.attribute_indices):
-                del locations[-1].lines[:]
+            if original.lines and go.intersection(original.attribute_indices):
+                locations[-1].lines[0].function_index = nameless
     return data.SerializeToString()
 
 
