@@ -60,10 +60,14 @@ def jars():
     return directory
 
 
+# Below the range of outgoing connections, so that none takes a port while its server is down.
+PORTS = random.SystemRandom().sample(range(15_000, 32_000), 17_000)
+
+
 def free_port():
-    """From below the range of outgoing connections, so that none takes it while its server is down."""
+    """No port is given twice, since its server may not have started yet."""
     while True:
-        port = random.SystemRandom().randrange(15_000, 32_000)
+        port = PORTS.pop()
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

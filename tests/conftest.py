@@ -4,7 +4,7 @@ import tempfile
 import pytest
 from hypothesis import HealthCheck, settings
 
-from examples import demo_capture
+from examples import demo_capture, kafka_cluster
 
 pytest_plugins = [f"tests.support.{name}_fixtures" for name in ("index", "kafka", "pool", "store")]
 
@@ -15,6 +15,13 @@ settings.load_profile("seeded")
 
 # Neither the tests nor the tools that they run may ask a public symbol server.
 os.environ.pop("DEBUGINFOD_URLS", None)
+
+# Each worker has ports of its own, since one that is free may have been promised to another worker's server.
+_WORKER, _WORKERS = (
+    int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]),
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)),
+)
+kafka_cluster.PORTS[:] = [port for port in kafka_cluster.PORTS if port % _WORKERS == _WORKER % _WORKERS]
 
 
 @pytest.fixture(scope="session")

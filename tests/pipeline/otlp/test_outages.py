@@ -115,7 +115,13 @@ async def test_a_bad_record_within_an_outage_is_found_afterwards():
 @pytest.mark.parametrize("taken", [1, 4])
 async def test_a_backend_that_takes_a_few_records_and_fails_again_refuses_none(taken):
     answers = ([True] * 60 + [False] * taken) * 2 + [True] * 60
-    async with partition(lambda _: answers and answers.pop()) as records:
+    untried = set(numbered(12))
+
+    def fails(body):
+        untried.discard(body)  # a record that is taken at its first try would be proof against the others
+        return bool(untried) or (answers and answers.pop())
+
+    async with partition(fails) as records:
         records.add(*numbered(12))
         assert await records.refused() == []
 
