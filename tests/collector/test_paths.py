@@ -14,6 +14,7 @@ from opentelemetry.proto.profiles.v1development.profiles_pb2 import ProfilesData
 from examples import demo_capture
 from examples.kafka_cluster import free_port
 from pipeline.delivery.interfaces import Record, TooLarge
+from stages.otlp.outline import take_apart
 from tests.collector.checks import assert_names_intact, is_drained, samples_by_process
 from tests.pipeline.otlp.harness import Authority, exporting
 from tests.pipeline.otlp.peers import Reply, grpc_backend, http_backend, refuse_empty_keys, send_grpc, send_http
@@ -75,6 +76,12 @@ def profile_into(endpoint, send=send_grpc, batches=BATCHES):
     for batch in batches:
         outcome = asyncio.run(send(port_of(endpoint), batch, TENANT))
         assert outcome.ok, outcome
+
+
+def count_samples(messages):
+    return sum(
+        len(one.samples) for message in messages for resource in take_apart(message) for one in resource.profiles()
+    )
 
 
 def wait_for_delivery(running, records):
@@ -255,12 +262,18 @@ def test_otlp_to_kafka_keeps_the_tenant_and_no_other_header(stage, kafka, new_to
 
 async def test_kafka_to_a_backend_like_pyroscope(stage, kafka, new_topic, monkeypatch):
     """It refuses us at first, then a backlog as too old, then whatever is large or has an empty key."""
-    raw, dead, accepted = new_topic(), new_topic(), []
+    raw, dead, deferred, overflow, accepted = new_topic(), new_topic(), new_topic(), new_topic(), []
+
+    def is_finished():
+        """Deferral cuts records, so the count of deliveries does not tell. Records move in this order."""
+        return all(
+            kafka.committed(raw, one).get(0, 0) == kafka.end_offsets(one)[0] for one in (raw, deferred, overflow)
+        )
 
     def judge(request):
         if request.headers["x-scope-orgid"] == "late":
             return Reply(400, "profile is older than 1h")
-        reply = Reply(413) if len(request.body) > 50_000 else refuse_empty_keys(request)
+        reply = Reply(413) if len(request.body) > 20_000 else refuse_empty_keys(request)
         accepted.extend([request] if reply.status is None else [])
         return reply
 
@@ -270,8 +283,8 @@ async def test_kafka_to_a_backend_like_pyroscope(stage, kafka, new_topic, monkey
         "receivers": {"kafka": {"group_id": raw, "profiles": {"topics": [raw]}}},
         "exporters": {"otlp_http": {"retry_on_failure": {"max_interval": "100ms"}}},
         "dead_letter": {"kafka": {"topic": dead}, "max_consecutive": 2},
-        "defer": {"kafka": {"topic": new_topic()}, "max_delay": "3s"},
-        "overflow": {"kafka": {"topic": new_topic()}},
+        "defer": {"kafka": {"topic": deferred}, "max_delay": "3s"},
+        "overflow": {"kafka": {"topic": overflow}},
     }
     async with http_backend(judge=lambda request: Reply(401, "no org id")) as pyroscope:
         monkeypatch.setenv("KAFKA_BROKERS", kafka.bootstrap)
@@ -282,10 +295,13 @@ async def test_kafka_to_a_backend_like_pyroscope(stage, kafka, new_topic, monkey
             assert status == 200 and "X-Scope-OrgID=team-a is paused" in why and "HTTP 401: no org id" in why
             assert running.get("/healthz")[0] == 200 and kafka.read(dead) == []
             pyroscope.judge = judge
-            await asyncio.to_thread(wait_for_delivery, running, len(backlog) + len(BATCHES))
+            await asyncio.to_thread(running.wait_for, is_finished, "every topic", 300)
             assert running.get("/readyz")[0] == 200 and running.metric("delivered_records_total", outcome="split")
             assert running.stop() == 0
     assert_names_intact([request.body for request in accepted])
     assert {request.headers["x-scope-orgid"] for request in accepted} == {"team-a"}
-    assert [header(record, "error") for record in kafka.read(dead)] == ["HTTP 400: profile is older than 1h"] * 5
+    letters = kafka.read(dead)
+    assert {header(record, "error") for record in letters} == {"HTTP 400: profile is older than 1h"}
+    assert count_samples(record.value for record in letters) == count_samples([BATCHES[1]] * 5)
+    assert count_samples(request.body for request in accepted) == count_samples(BATCHES)
     assert kafka.committed(raw, raw) == {0: len(backlog) + len(BATCHES)}
