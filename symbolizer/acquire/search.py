@@ -31,7 +31,7 @@ class Candidate(NamedTuple):
     @property
     def claim(self) -> Claim:
         offer, source = self.offer, self.source
-        return Claim(offer.facts, offer.origin, source.name, source.source.uses_hints, offer.is_vouched_for)
+        return Claim(offer.facts, offer.origin, source.source.uses_hints, offer.is_vouched_for)
 
 
 class FileSearch:

@@ -14,7 +14,6 @@ class Claim(NamedTuple):
 
     facts: FileFacts
     origin: Origin
-    source: str = ""
     is_in_named_image: bool = False  # a profile says that the executable runs in the image that holds it
     is_vouched_for: bool = False  # a store's copy, from an image that held the file that ran
 
